@@ -1,0 +1,61 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dehaze_sdk.errors import DehazeError
+
+PathLike = str | os.PathLike[str]
+SCRATCH_PREFIX = ".dehaze-"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden scratch path beside `path`, and move it into place on success."""
+    scratch = path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise DehazeError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Check the folder, its permissions and the free space."
+        ) from error
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DehazeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not data:
+        raise DehazeError(f"{path} is empty. Copy or create it again.")
+    return data
+
+
+def cache_folder() -> Path:
+    """Where built plans and TensorRT's timings are kept."""
+    import platformdirs
+
+    folder = Path(os.environ.get("DEHAZE_CACHE") or platformdirs.user_cache_dir("dehaze-sdk"))
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DehazeError(
+            f"Cannot write to the cache {folder}: {error.strerror}. Set DEHAZE_CACHE to a folder."
+        ) from error
+    return folder
