@@ -1,0 +1,1 @@
+"""One short file for each inference library, and the CUDA plumbing that they share."""

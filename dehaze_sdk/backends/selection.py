@@ -1,0 +1,98 @@
+"""Choosing the backend for an artefact. Only "auto" ever chooses; anything named is met or raises."""
+
+import re
+from importlib import metadata
+
+from dehaze_sdk.artefact import Artefact
+from dehaze_sdk.backends import cuda, openvino
+from dehaze_sdk.backends.base import Backend
+from dehaze_sdk.errors import DehazeError, check_choice
+from dehaze_sdk.plans import library
+
+BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino", "aoti")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+_RUNS = {"plan": ("tensorrt",), "pt2": ("aoti",), "onnx": ("tensorrt", "onnxruntime", "openvino")}
+
+
+def installed(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def open_backend(artefact: Artefact, backend: str, device: str, precision: str) -> Backend:
+    check_choice("backend", backend, BACKENDS)
+    check_choice("precision", precision, PRECISIONS)
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", str(device)):
+        raise DehazeError(f"{device!r} is not a known device. Choose from auto, cpu, cuda, cuda:N.")
+    if backend not in ("auto", *_RUNS[artefact.kind]):
+        raise DehazeError(
+            f"{backend} cannot run {artefact.path.name}. Use {' or '.join(_RUNS[artefact.kind])}."
+        )
+    device = str(device)
+    index = int(device.partition(":")[2] or 0)
+    if device.startswith("cuda"):
+        cuda.require_gpu(index, f'device="{device}"')
+    if artefact.kind != "onnx":
+        return _open_compiled(artefact, device, index, precision)
+    if precision == "int8" and artefact.spec.precision != "int8":
+        if artefact.int8 is None:
+            raise DehazeError(
+                f"{artefact.path.name} is not quantised. Create one that is with "
+                "dehaze-export --precision int8."
+            )
+        artefact = Artefact.open(artefact.int8)
+    if backend == "auto":
+        backend = _best(device, precision)
+    if (backend, device[:3]) in (("openvino", "cud"), ("tensorrt", "cpu")):
+        raise DehazeError(f'{backend} does not run on {device} here. Use device="auto".')
+    if backend == "tensorrt":
+        from dehaze_sdk.backends.plan_cache import open_cached
+
+        return open_cached(artefact, index, precision)
+    if backend == "onnxruntime":
+        from dehaze_sdk.backends.onnxruntime import OnnxRuntimeBackend
+
+        on_gpu = device != "cpu" and (device != "auto" or _has_onnxruntime_gpu())
+        return OnnxRuntimeBackend(artefact, index if on_gpu else None, precision)
+    if precision == "auto" and artefact.int8 and openvino.has_fast_int8():
+        artefact = Artefact.open(artefact.int8)
+    return openvino.OpenVinoBackend(artefact, precision)
+
+
+def _has_onnxruntime_gpu() -> bool:
+    return bool(cuda.gpu_count() and installed("onnxruntime-gpu"))
+
+
+def _best(device: str, precision: str) -> str:
+    if device != "cpu" and precision != "bf16" and cuda.gpu_count():
+        if library.available():
+            return "tensorrt"
+        if _has_onnxruntime_gpu():
+            return "onnxruntime"
+    if device.startswith("cuda"):
+        raise DehazeError(
+            "There is a GPU, but no library that runs ONNX on it in this precision. "
+            "In your dehaze-sdk checkout, run: pip install '.[tensorrt]'"
+        )
+    return "openvino"
+
+
+def _open_compiled(artefact: Artefact, device: str, index: int, precision: str) -> Backend:
+    from dehaze_sdk.backends import aoti, tensorrt
+
+    spec = artefact.spec
+    target = "cpu" if spec.built_with.endswith("for cpu") else "cuda"
+    if device != "auto" and not device.startswith(target):
+        raise DehazeError(f"{artefact.path} was built for {target}. On {device}, use the .onnx.")
+    if precision not in ("auto", spec.precision):
+        raise DehazeError(
+            f"{artefact.path} was built in {spec.precision}. "
+            f"Export it again with --precision {precision}."
+        )
+    if artefact.kind == "plan":
+        return tensorrt.TensorRtBackend(artefact, index)
+    return (
+        aoti.AotiCpuBackend(artefact) if target == "cpu" else aoti.AotiCudaBackend(artefact, index)
+    )
