@@ -1,0 +1,197 @@
+"""Reading and writing photo files with their depth, alpha and metadata."""
+
+import io
+import os
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+from dehaze_sdk import frames
+from dehaze_sdk.errors import DehazeError, last_line
+from dehaze_sdk.files import write_atomic
+from dehaze_sdk.media import deep
+from dehaze_sdk.spec import check_pixels
+
+FORMATS = {
+    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG"),
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
+    ".png": "PNG",
+    ".webp": "WEBP",
+    ".bmp": "BMP",
+}
+_ORIENTATION, _XMP, _ICC = 274, 700, 34675
+_EXIF_IFD, _GPS_IFD, _INTEROP_IFD = 34665, 34853, 40965
+# TIFF tags that say how one file stores its pixels, and would be false in another.
+_LAYOUT_TAGS = {
+    *(254, 255, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 280, 281, 284, 317, 320),
+    *(322, 323, 324, 325, 330, 332, 338, 339, 340, 341, 347, 529, 530, 532, _XMP, _ICC),
+}
+_header_lock = threading.Lock()
+
+
+@dataclass
+class Photo:
+    pixels: np.ndarray  # upright; grey or RGB, with or without alpha
+    exif: Image.Exif = field(default_factory=Image.Exif)
+    icc_profile: bytes | None = None
+    xmp: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    text: dict[str, str] = field(default_factory=dict)
+
+
+def find_photos(folder: Path, skip: Path | None = None) -> list[Path]:
+    """Photos at any depth, by suffix. Hidden files, and the folder `skip`, are passed over."""
+
+    def fail(error: OSError) -> None:
+        raise DehazeError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        here = Path(parent)
+        barred = {skip and skip.resolve(), *(p.resolve() for p in (here, *here.parents))}
+        folders[:] = [f for f in folders if f[0] != "." and (here / f).resolve() not in barred]
+        found += [here / n for n in names if n[0] != "." and Path(n).suffix.lower() in FORMATS]
+    return sorted(found)
+
+
+def read(path: Path) -> Photo:
+    try:
+        with path.open("rb") as file, _open(file) as image:
+            check_pixels(*image.size, path)
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise DehazeError(f"{path} holds several pictures. Save each as a file of its own.")
+            return _decode(image, path)
+    except UnidentifiedImageError as error:
+        raise DehazeError(
+            f"{path} is not a JPEG, PNG, TIFF, WebP or BMP photo, or is damaged. Check the file."
+        ) from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or last_line(error)
+        raise DehazeError(f"Cannot read {path}: {cause}. Check the path and the file.") from error
+
+
+def read_rgb(path: Path) -> np.ndarray:
+    """Any photo as 8-bit RGB."""
+    pixels = read(path).pixels
+    if pixels.ndim == 3 and pixels.shape[2] >= 3:
+        return frames.to_uint8(np.ascontiguousarray(pixels[..., :3]))
+    return frames.to_uint8(frames.to_bgr(pixels, "rgb"))
+
+
+def _open(file: io.BufferedReader) -> Image.Image:
+    """Pillow's own size limit is below today's cameras; ours applies in its place."""
+    with _header_lock:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(file, formats=sorted(set(FORMATS.values())))
+            if image.format == "TIFF" and not deep.is_deep(image):  # it checks again as it loads
+                check_pixels(*image.size, file.name)
+                _load_tags(image)
+                image.load()
+            return image
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _load_tags(image: Image.Image) -> Image.Exif:
+    exif = image.getexif()
+    for pointer in {_EXIF_IFD, _GPS_IFD} & exif.keys():
+        exif.get_ifd(pointer)
+    return exif
+
+
+def _decode(image: Image.Image, path: Path) -> Photo:
+    is_deep = deep.is_deep(image)
+    source = _load_tags(image)
+    if is_deep:
+        pixels = deep.read(path, image, source.get(_ORIENTATION, 1))
+    else:
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = frames.pil_pixels(_without_cmyk(image))
+    exif = Image.Exif()
+    for tag in source.keys() - _LAYOUT_TAGS - {_ORIENTATION}:
+        exif[tag] = dict(source.get_ifd(tag)) if tag in (_EXIF_IFD, _GPS_IFD) else source[tag]
+    exif.get(_EXIF_IFD, {}).pop(_INTEROP_IFD, None)  # an offset into the old file
+    xmp = image.info.get("xmp")
+    text = getattr(image, "text", {})
+    return Photo(
+        pixels,
+        exif,
+        None if image.mode == "CMYK" else image.info.get("icc_profile"),
+        xmp and deep.upright_xmp(xmp),
+        image.info.get("dpi"),
+        {k: v for k, v in text.items() if not k.startswith(("XML:", "Raw profile type exif"))},
+    )
+
+
+def _without_cmyk(image: Image.Image) -> Image.Image:
+    if image.mode != "CMYK" or not (profile := image.info.get("icc_profile")):
+        return image
+    from PIL import ImageCms
+
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        return (
+            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        )
+    except ImageCms.PyCMSError as error:
+        raise ValueError(f"its CMYK profile is unusable ({error})") from error
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in FORMATS:
+        raise DehazeError(f"{path} has no photo suffix. End it in .jpg, .png, .tif, .webp or .bmp.")
+    return FORMATS[path.suffix.lower()]
+
+
+def write(photo: Photo, path: Path) -> None:
+    kind, pixels = format_of(path), photo.pixels
+    if pixels.ndim == 3 and pixels.shape[2] in (2, 4) and kind in ("JPEG", "BMP"):
+        if pixels[..., -1].min() < np.iinfo(pixels.dtype).max:
+            raise DehazeError(f"{path} cannot hold transparency. Write a .png or .tif instead.")
+        pixels = pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3]
+    try:
+        data = _encode(pixels, kind, _options(photo, kind))
+    except (OSError, ValueError) as error:
+        raise DehazeError(
+            f"Cannot encode {path}: {last_line(error)}. Write a .png or .tif instead."
+        ) from error
+    write_atomic(path, data)
+
+
+def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any]) -> bytes:
+    if pixels.dtype != np.uint8 and kind == "TIFF":
+        return deep.encode_tiff(pixels, options["exif"])
+    if pixels.dtype != np.uint8 and kind == "PNG":
+        return deep.encode_png(pixels, _encode(np.zeros((1, 1), np.uint8), kind, options))
+    buffer = io.BytesIO()
+    Image.fromarray(frames.to_uint8(pixels)).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def _options(photo: Photo, kind: str) -> dict[str, Any]:
+    exif = photo.exif
+    if kind == "TIFF":  # everything is a tag
+        exif = Image.Exif()
+        exif.update(photo.exif)
+        exif.update({k: v for k, v in ((_XMP, photo.xmp), (_ICC, photo.icc_profile)) if v})
+    given = {"exif": exif, "icc_profile": photo.icc_profile, "xmp": photo.xmp, "dpi": photo.dpi}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    if kind == "JPEG":
+        options |= {"quality": 95, "subsampling": "4:4:4"}
+    elif kind == "WEBP":
+        options |= {"lossless": True, "exact": True, "method": 0, "quality": 25}
+    elif kind == "TIFF":
+        options["exif"] = exif
+    elif kind == "PNG":
+        chunks = PngImagePlugin.PngInfo()
+        for key, value in photo.text.items():
+            chunks.add_text(key, value)
+        if photo.xmp:
+            chunks.add_itxt("XML:com.adobe.xmp", photo.xmp)
+        options |= {"pnginfo": chunks, "compress_level": 1}
+    return options

@@ -1,0 +1,107 @@
+"""Encoding frames in the likeness of a source video."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.spec import Size
+
+_H264 = ("libx264", {"crf": "18", "preset": "veryfast"})
+_VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6"})
+ENCODERS = dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ts", ".mts"), _H264) | {
+    ".webm": _VP9
+}
+_RGB, _BT709, _FULL_RANGE = 0, 1, 2
+# swscale's default rounding darkens each round trip by a level or more.
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+def is_deep(frame: av.VideoFrame) -> bool:
+    return max(component.bits for component in frame.format.components) > 8
+
+
+def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> np.ndarray:
+    """Convert by the frame's own matrix and range."""
+    converted = reformatter.reformat(
+        frame,
+        *size,
+        "bgr48le" if is_deep(frame) else "bgr24",
+        src_color_range=frame.color_range,
+        interpolation=_EXACT,
+    )
+    return np.ascontiguousarray(converted.to_ndarray())
+
+
+@contextmanager
+def open_output(path: Path) -> Iterator[Any]:
+    """Write to NAME.partial.SUFFIX, which is left playable on any failure and renamed on success."""
+    if path.suffix.lower() not in ENCODERS:
+        raise DehazeError(f"{path} has no video suffix. Choose from {', '.join(ENCODERS)}.")
+    partial = path.with_suffix(f".partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with av.open(str(partial.absolute()), "w") as container:
+            try:
+                yield container
+            finally:
+                for stream in container.streams.video:
+                    if stream.codec_context is not None and stream.codec_context.is_open:
+                        with suppress(av.error.EOFError):
+                            container.mux(stream.encode(None))
+        partial.replace(path)
+    except (av.FFmpegError, OSError) as error:
+        raise DehazeError(
+            f"Cannot write {path}: {error.strerror}. Check the folder and the free space, "
+            "or try a .mkv."
+        ) from error
+
+
+class VideoWriter:
+    """Adds a stream with the depth, chroma, colour tags and rotation of the frame `like`."""
+
+    def __init__(
+        self, container: Any, like: av.VideoFrame, size: Size, time_base: Fraction, rate: Fraction
+    ) -> None:
+        self._container, self._time_base = container, time_base
+        self._reformatter = VideoReformatter()
+        codec, options = ENCODERS[Path(container.name).suffix.lower()]
+        stream = self.stream = container.add_stream(codec, rate, options=options)
+        stream.width, stream.height = size
+        stream.pix_fmt = _pixel_format(like)
+        context = stream.codec_context
+        stream.time_base = context.time_base = time_base
+        context.thread_type = "FRAME"
+        is_yuv = not like.format.is_rgb and like.colorspace != _RGB
+        context.colorspace = like.colorspace if is_yuv else _BT709
+        context.color_range = _FULL_RANGE if "yuvj" in like.format.name else like.color_range
+        context.color_primaries, context.color_trc = like.color_primaries, like.color_trc
+        if matrix := like.side_data.get("DISPLAYMATRIX"):
+            stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
+
+    def write(self, bgr: np.ndarray, pts: int, duration: int = 0) -> None:
+        context = self.stream.codec_context
+        frame = self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(bgr, "bgr24" if bgr.dtype == np.uint8 else "bgr48le"),
+            format=context.pix_fmt,
+            dst_colorspace=context.colorspace,
+            dst_color_range=context.color_range,
+            interpolation=_EXACT,
+        )
+        frame.pts, frame.time_base, frame.duration = pts, self._time_base, duration
+        self._container.mux(self.stream.encode(frame))
+
+
+def _pixel_format(like: av.VideoFrame) -> str:
+    across, down = like.format.chroma_width(4) < 4, like.format.chroma_height(4) < 4
+    if like.width % 2 or like.height % 2 or not across:  # H.264 halves only even sides
+        chroma = "444"
+    else:
+        chroma = "420" if down else "422"
+    return f"yuv{chroma}p{'10le' if is_deep(like) else ''}"
