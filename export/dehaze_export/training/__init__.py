@@ -1,0 +1,1 @@
+"""Training: data, synthetic haze, losses and the loop."""

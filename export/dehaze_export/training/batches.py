@@ -1,0 +1,145 @@
+"""Training batches. Each depends only on its seed and step, so a resumed run sees the same data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from dehaze_export.training import haze, scenes
+from dehaze_export.training.recipes import Recipe
+from dehaze_sdk.pairs import Pair
+
+Rng = np.random.Generator
+T = TypeVar("T", bound=Sequence[np.ndarray])
+CACHE_BYTES = 1 << 30
+SYNTHETIC_SIDE = 960  # larger clear photos are shrunk to this before haze is added
+
+
+class View:
+    """One random way to cut a training patch, applied alike to a photo, its truth and its maps.
+
+    A patch can be a mosaic of tiles from all over the frame. Its global means then resemble the
+    whole frame's, which is what the channel gates will see at inference.
+    """
+
+    def __init__(self, shape: tuple[int, ...], recipe: Recipe, rng: Rng) -> None:
+        self.frame = np.array(shape[1::-1], float)
+        self.tiles = recipe.tiles
+        self.tile = np.array(recipe.patch) // recipe.tiles
+        turn = np.diag([rng.choice([-1, 1]), 1])
+        if rng.random() < recipe.turned:
+            turn = turn @ np.linalg.matrix_power(np.array([[0, -1], [1, 0]]), rng.integers(1, 4))
+        extent = np.abs(turn) @ self.tile
+        widest = self.frame / extent  # the step at which a tile spans the frame
+        if recipe.whole_frame:
+            step = widest * rng.uniform(0.5, 1) ** 0.7 * rng.uniform(0.85, 1, 2)
+        else:
+            zoom = 1.0 if rng.random() < 0.4 else np.exp(rng.uniform(*np.log(recipe.zoom)))
+            step = np.full(2, min(1 / zoom, widest.min()))
+        self.linear = step[:, None] * turn
+        slack = np.maximum(self.frame - step * extent, 0)
+        corners = np.floor(rng.random((recipe.tiles**2, 2)) * slack)
+        self.origins = corners + step * extent / 2 - self.linear @ (self.tile - 1) / 2
+
+    def cut(self, layer: np.ndarray) -> np.ndarray:
+        scale = (layer.shape[1::-1] / self.frame)[:, None]
+        tiles = [
+            cv2.warpAffine(
+                layer,
+                np.column_stack([self.linear, origin]) * scale - [0, 0, 0.5],
+                tuple(self.tile),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REFLECT,
+            )
+            for origin in self.origins
+        ]
+        n = self.tiles
+        return cv2.vconcat([cv2.hconcat(tiles[row * n : row * n + n]) for row in range(n)])
+
+
+class Batches(Dataset[tuple[Tensor, Tensor]]):
+    """Item `step` is that step's hazy and clear batch, as uint8 (N, 3, H, W)."""
+
+    def __init__(self, pairs: Sequence[Pair], recipe: Recipe, seed: Sequence[int]) -> None:
+        self.real = [pair for pair in pairs if pair.hazy != pair.clear]
+        self.photos = [pair for pair in pairs if pair.hazy == pair.clear]
+        self.recipe = recipe
+        self.seed = seed
+        self._cache: dict[object, Any] = {}
+        self._cached_bytes = 0
+
+    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+        rng = np.random.default_rng([*self.seed, step])
+        # Evenly spaced draws give every batch nearly the same mix.
+        draws = (np.arange(self.recipe.batch) + rng.random()) / self.recipe.batch
+        samples = np.array([self.sample(draw, rng) for draw in draws])
+        hazy, clear = torch.from_numpy(samples).permute(1, 0, 4, 2, 3).contiguous()
+        return hazy, clear
+
+    def sample(self, draw: float, rng: Rng) -> list[np.ndarray]:
+        """`draw` in [0, 1) picks a clear frame, a real pair or synthetic haze, in that order."""
+        recipe = self.recipe
+        if draw < recipe.clear_share:
+            scene = self._scene(rng, 0.25)
+            images = (
+                haze.regrade([View(scene.photo.shape, recipe, rng).cut(scene.photo)], rng, 1) * 2
+            )
+        elif self.real and (not self.photos or draw >= 1 - recipe.real_share):
+            images = self._real(rng)
+        else:
+            images = self._synthetic(rng)
+        return haze.dim(images, rng) if recipe.regrade and rng.random() < 0.05 else images
+
+    def _real(self, rng: Rng) -> list[np.ndarray]:
+        pair = self.real[rng.integers(len(self.real))]
+        whole = self._remember(pair, pair.read)
+        view = View(whole[0].shape, self.recipe, rng)
+        hazy, clear = (view.cut(image) for image in whole)
+        if not self.recipe.regrade or rng.random() < 0.3:
+            return [hazy, clear]
+        if rng.random() < 0.35:  # thin the haze unevenly
+            amount = np.clip(0.85 + 0.3 * scenes.smooth_noise(rng, 48, 64), 0.1, 1)
+            amount = view.cut(amount)
+            hazy = cv2.blendLinear(hazy, clear, amount, 1 - amount)
+        return haze.regrade([hazy, clear], rng, 1)
+
+    def _synthetic(self, rng: Rng) -> list[np.ndarray]:
+        scene = self._scene(rng, 0.45)
+        view = View(scene.photo.shape, self.recipe, rng)
+        (photo,) = haze.regrade([view.cut(scene.photo)], rng, 1)
+        transmission, kept, airlight = haze.invent(scene, rng)
+        hazy = haze.apply(photo, view.cut(transmission), airlight)
+        clear = photo if kept.min() == 1 else haze.apply(photo, view.cut(kept), airlight)
+        return [haze.degrade(hazy, rng), clear]
+
+    def _scene(self, rng: Rng, painted_share: float) -> scenes.Scene:
+        """Draw a clear photo, or now and then the truth of a real pair."""
+        use_truth = self.real and (not self.photos or rng.random() < 0.2)
+        source = self.real if use_truth else self.photos
+        index = int(rng.integers(len(source)))
+
+        def plain() -> scenes.Scene:
+            photo = source[index].read()[1]
+            scale = min(1, SYNTHETIC_SIDE / max(photo.shape))
+            small = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            return scenes.estimate(small)
+
+        scene = self._remember((source[index], "scene"), plain)
+        if rng.random() >= painted_share:
+            return scene
+        return self._remember(
+            (source[index], "sky"),
+            lambda: scenes.with_painted_sky(scene, np.random.default_rng(index)),
+        )
+
+    def _remember(self, key: object, make: Callable[[], T]) -> T:
+        """Access is random, so keeping the first arrivals does as well as any eviction rule."""
+        value: T = self._cache.get(key) or make()
+        if key not in self._cache and self._cached_bytes < CACHE_BYTES:
+            self._cache[key] = value
+            self._cached_bytes += sum(array.nbytes for array in value)
+        return value

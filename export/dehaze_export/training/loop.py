@@ -1,0 +1,252 @@
+"""The training loop: one process or several under torchrun, resumable after a kill."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from rich.progress import Progress, TextColumn
+from tensorboardX import SummaryWriter
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from dehaze_export import checkpoints
+from dehaze_export.models import Network, build
+from dehaze_export.training import recipes
+from dehaze_export.training.batches import Batches
+from dehaze_export.training.cpu_gradients import FastCpuGradients
+from dehaze_export.training.losses import Objective
+from dehaze_export.training.optimizers import Optimizer, rate_at
+from dehaze_sdk import bundled
+from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.files import PathLike, atomic
+from dehaze_sdk.metrics import psnr
+from dehaze_sdk.pairs import Pair, find_sets
+
+VALIDATION_SIDE = 800  # larger validation photos are centre-cropped to this
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """`None` leaves a value to the recipe."""
+
+    recipe: str = "default"
+    weights: PathLike | None = None  # a checkpoint to fine-tune, or "bundled"
+    validation: Sequence[PathLike] = ()
+    steps: int | None = None
+    minutes: float | None = None  # the schedule is fitted to whichever limit comes first
+    batch: int | None = None
+    rate: float | None = None
+    mixed_precision: bool = True
+    features: str = "microsoft/resnet-152"  # for the contrastive loss
+    seed: int = 0
+    save_seconds: float = 120
+
+
+def train(
+    model: str,
+    data: Sequence[PathLike],
+    output_dir: PathLike | None = None,
+    options: TrainOptions | None = None,
+) -> Path:
+    """Train, or resume the run in `output_dir`. Return the path of the weights."""
+    options = options or TrainOptions()
+    pairs, validation = _collect(data), _collect(options.validation)
+    if not pairs:
+        raise DehazeError("There is no training data. Name a folder with --data.")
+    with ExitStack() as stack:
+        device = torch.device("cpu")
+        if torch.cuda.is_available():
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(device)
+        if dist.is_torchelastic_launched():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(dist.destroy_process_group)
+        run = _Run(model, pairs, Path(output_dir or Path("runs") / model), options, device)
+        run.fit(validation)
+        return run.weights_path
+
+
+def _collect(folders: Sequence[PathLike]) -> list[Pair]:
+    return [pair for f in folders for pairs in find_sets(Path(f)).values() for pair in pairs]
+
+
+def _starting_network(model: str, options: TrainOptions) -> Network:
+    if options.weights == "bundled":
+        return checkpoints.load(bundled.checkpoint(model), model)
+    if options.weights is not None:
+        return checkpoints.load(options.weights, model)
+    torch.manual_seed(options.seed)
+    network = build(model)
+    if options.recipe == "default":
+        network.start_as_identity()
+    return network
+
+
+def _fit_recipe(model: str, options: TrainOptions) -> recipes.Recipe:
+    recipe = recipes.get(options.recipe, model)
+    if options.weights is not None and options.recipe == "default":
+        recipe = replace(recipe, rate=recipe.rate / 5, freeze_norm_at=0)
+    chosen = {name: getattr(options, name) for name in ("steps", "batch", "rate", "minutes")}
+    for name, value in chosen.items():
+        if value is not None and not value > 0:
+            raise DehazeError(f"--{name} is {value}. Give a number above zero.")
+    return replace(recipe, **{k: v for k, v in chosen.items() if v and k != "minutes"})
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+class _Run:
+    def __init__(
+        self,
+        model: str,
+        pairs: list[Pair],
+        folder: Path,
+        options: TrainOptions,
+        device: torch.device,
+    ) -> None:
+        self.network = _starting_network(model, options).to(device).train()
+        self.recipe = _fit_recipe(self.network.name, options)
+        self.folder, self.options, self.device = folder, options, device
+        self.weights_path = folder / f"{self.network.name}.safetensors"
+        self.rank = dist.get_rank() if dist.is_initialized() else 0
+        self.batches = Batches(pairs, self.recipe, (options.seed, self.rank))
+        self.objective = Objective(self.recipe.losses, options.features).to(device)
+        self.optimizer = Optimizer(self.network, self.recipe.optimizer)
+        self.bf16 = options.mixed_precision and _has_bf16(device)
+        self.identity = {
+            "model": self.network.name,
+            "recipe": options.recipe,
+            "starting weights": str(options.weights),
+            "data": sorted("/".join(pair.hazy.parts[-3:]) for pair in pairs),
+        }
+        self.step, self.seconds = 0, 0.0
+        self._resume()
+
+    @property
+    def progress(self) -> float:
+        by_time = self.seconds / (60 * self.options.minutes) if self.options.minutes else 0
+        return max(self.step / self.recipe.steps, by_time)
+
+    def fit(self, validation: list[Pair]) -> None:
+        loader = DataLoader(
+            self.batches,
+            batch_size=None,
+            sampler=range(self.step, self.recipe.steps),
+            num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,
+        )
+        columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
+        leads = self.rank == 0
+        with (
+            Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
+            SummaryWriter(str(self.folder), purge_step=self.step + 1, write_to_disk=leads) as log,
+        ):
+            task = bar.add_task(self.network.name, total=1, note="")
+            saved_at, clock = self.seconds, time.monotonic()
+            for hazy, clear in loader:
+                if self.progress >= 1:
+                    break
+                loss = self._learn(hazy.to(self.device) / 255, clear.to(self.device) / 255)
+                self.step += 1
+                now = time.monotonic()
+                self.seconds, clock = _agreed(self.seconds + now - clock), now
+                log.add_scalar("train/loss", loss, self.step)
+                bar.update(task, completed=self.progress, note=f"step {self.step} loss {loss:.4f}")
+                due = self.seconds - saved_at >= self.options.save_seconds or self.progress >= 1
+                if due and leads:
+                    self._save()
+                    if validation:
+                        log.add_scalar("validation/psnr", self._validate(validation), self.step)
+                    log.flush()
+                    saved_at = self.seconds
+
+    def _learn(self, hazy: Tensor, clear: Tensor) -> float:
+        # With its statistics frozen the network equals its fused form, which is cheaper to run.
+        frozen = self.progress >= self.recipe.freeze_norm_at
+        forward = self.network.fold() if frozen else self.network
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, self.bf16),
+            FastCpuGradients() if self.device.type == "cpu" else nullcontext(),
+        ):
+            result = forward(hazy)
+        loss = self.objective(result.float(), clear, hazy)
+        self.network.zero_grad()
+        loss.backward()
+        if dist.is_initialized():
+            _average([p.grad for p in self.network.parameters() if p.grad is not None])
+        if not nn.utils.clip_grad_norm_(self.network.parameters(), 0.5).isfinite():
+            raise DehazeError(f"Training diverged at step {self.step}. Run it with a lower --rate.")
+        self.optimizer.step(rate_at(self.recipe, self.step, self.progress))
+        return float(loss.detach())
+
+    def _validate(self, pairs: list[Pair]) -> float:
+        fused = self.network.fuse().to(self.device)
+        scores = []
+        for pair in pairs:
+            hazy, clear = (self._centre(image) for image in pair.read())
+            result = fused(torch.tensor(hazy, device=self.device).permute(2, 0, 1)[None] / 255)
+            levels = (result[0].permute(1, 2, 0).clamp(0, 1) * 255).round().byte()
+            scores.append(psnr(levels.cpu().numpy(), clear))
+        return float(np.mean(scores))
+
+    def _centre(self, image: np.ndarray) -> np.ndarray:
+        multiple = self.network.multiple
+        h, w = (min(side, VALIDATION_SIDE) // multiple * multiple for side in image.shape[:2])
+        top, left = (image.shape[0] - h) // 2, (image.shape[1] - w) // 2
+        return image[top : top + h, left : left + w]
+
+    def _save(self) -> None:
+        checkpoints.save(self.network, self.weights_path)
+        state = {
+            "state_dict": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "run": self.identity,
+            "step": self.step,
+            "seconds": self.seconds,
+        }
+        with atomic(self.folder / "state.pt") as scratch, scratch.open("wb") as file:
+            torch.save(state, file)
+
+    def _resume(self) -> None:
+        path = self.folder / "state.pt"
+        found: list[Any] = [checkpoints.read_pickle(path) if path.exists() else None]
+        if dist.is_initialized():
+            dist.broadcast_object_list(found)  # only the first machine has the folder
+        if (state := found[0]) is None:
+            if self.weights_path.exists():
+                raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
+            return
+        for name, value in self.identity.items():
+            if state["run"][name] != value:
+                raise DehazeError(
+                    f"{self.folder} holds a run with other {name}. Choose another --output-dir."
+                )
+        self.network.load_state_dict(state["state_dict"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.step, self.seconds = state["step"], state["seconds"]
+
+
+def _average(tensors: list[Tensor]) -> None:
+    """DistributedDataParallel cannot wrap a module that is rebuilt at every step."""
+    flat = torch.cat([tensor.flatten() for tensor in tensors]) / dist.get_world_size()
+    dist.all_reduce(flat)
+    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(part.view(tensor.shape))
+
+
+def _agreed(seconds: float) -> float:
+    """All processes follow the first one's clock, so they stop at the same step."""
+    shared = [seconds]
+    if dist.is_initialized():
+        dist.broadcast_object_list(shared)
+    return shared[0]
