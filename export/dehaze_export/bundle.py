@@ -1,0 +1,40 @@
+"""For maintainers: put a trained checkpoint, and the files made from it, into the package.
+
+python -m dehaze_export.bundle runs/rranet/rranet.safetensors CALIBRATION_FOLDER... [--int8]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from dehaze_export import checkpoints, export
+from dehaze_export.formats import int8
+from dehaze_sdk import bundled
+from dehaze_sdk.files import write_atomic
+
+
+def bundle(checkpoint: Path, calibration: list[Path], *, with_int8: bool) -> None:
+    network = checkpoints.load(checkpoint)
+    name = network.name
+    checkpoints.save(network, bundled.checkpoint(name), half=True)
+    path = export(name, formats=["onnx"], output_dir=bundled.ASSETS, say=print).files["onnx"]
+    frames = [frame for folder in calibration for frame in int8.calibration_frames(folder)]
+    found = int8.calibrate(onnx.load(path), frames)
+    write_atomic(bundled.ranges(name), int8.ranges_to_json(found).encode())
+    twin = bundled.ASSETS / f"{name}-int8.onnx"
+    twin.unlink(missing_ok=True)
+    if with_int8:
+        with tempfile.TemporaryDirectory() as scratch:
+            result = export(name, formats=["onnx"], precision="int8", output_dir=scratch, say=print)
+            write_atomic(twin, result.files["onnx"].read_bytes())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("calibration", type=Path, nargs="+")
+    parser.add_argument("--int8", action="store_true", help="make INT8 the default on VNNI CPUs")
+    arguments = parser.parse_args()
+    bundle(arguments.checkpoint, arguments.calibration, with_int8=arguments.int8)

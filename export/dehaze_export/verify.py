@@ -1,0 +1,70 @@
+"""Running each stage of an export against the one before it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dehaze_sdk import probes
+from dehaze_sdk.engine import DehazeEngine
+from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.metrics import psnr
+
+# The least PSNR against the stage before: on photos, and on black, white and noise. INT8's ranges
+# fit photos, so the others clip and only have to be free of gross faults.
+LEAST_DB = {"fp32": (50, 48), "fp16": (45, 40), "int8": (40, 20)}
+
+
+@dataclass(frozen=True)
+class Check:
+    stage: str
+    errors: dict[str, str]  # by frame; empty where the stage was built, not run
+    note: str = ""
+
+    def __str__(self) -> str:
+        errors = ", ".join(f"{frame} {error}" for frame, error in self.errors.items())
+        return f"{self.stage}: {errors or f'built, not run ({self.note})'}"
+
+
+@dataclass
+class Verifier:
+    say: Callable[[str], None]
+    frames: dict[str, np.ndarray] = field(default_factory=probes.frames)
+    checks: list[Check] = field(default_factory=list)
+
+    def record(self, check: Check) -> None:
+        self.checks.append(check)
+        self.say(str(check))
+
+    def answers(self, run: probes.Run) -> dict[str, np.ndarray]:
+        return {name: run(frame) for name, frame in self.frames.items()}
+
+    def compare(
+        self, stage: str, run: probes.Run, expected: dict[str, np.ndarray], precision: str
+    ) -> dict[str, np.ndarray]:
+        """Raise unless `run` gives the `expected` frames. Return the ones that it gave."""
+        results = self.answers(run)
+        scores = {name: psnr(results[name], expected[name]) for name in results}
+        self.record(Check(stage, {name: f"{db:.1f} dB" for name, db in scores.items()}))
+        for name, db in scores.items():
+            least = LEAST_DB[precision]["photo" not in name]
+            if db < least:
+                advice = {
+                    "int8": "Calibrate on more typical photos, or use --precision fp16.",
+                    "fp16": "Export with --precision fp32.",
+                    "fp32": "Check that the weights give a sensible picture in PyTorch.",
+                }[precision]
+                raise DehazeError(
+                    f"{stage} is {db:.1f} dB on the {name} frame, and {least} is needed. "
+                    f"Nothing was written. {advice}"
+                )
+        return results
+
+    def compare_file(self, stage: str, path: Path, expected: dict[str, np.ndarray]) -> None:
+        with DehazeEngine(path) as engine:
+            self.compare(stage, engine.run, expected, engine.precision)
+
+
+def on_cpu(path: Path, precision: str = "auto") -> DehazeEngine:
+    return DehazeEngine(path, backend="openvino", precision=precision)
