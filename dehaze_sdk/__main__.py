@@ -1,0 +1,3 @@
+from dehaze_sdk.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,89 @@
+"""Finding out what runs on this machine, and how to mend what does not."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from dehaze_sdk import probes
+from dehaze_sdk.backends import cuda
+from dehaze_sdk.backends.selection import installed
+from dehaze_sdk.engine import DehazeEngine
+from dehaze_sdk.errors import DehazeError, last_line
+from dehaze_sdk.plans import library
+
+# Wheels that unpack into one folder, so that each damages the others. The one to keep is first.
+_RIVALS = {
+    "OpenCV": (
+        "opencv-contrib-python",
+        "opencv-python",
+        "opencv-contrib-python-headless",
+        "opencv-python-headless",
+    ),
+    "ONNX Runtime": (
+        "onnxruntime-gpu",
+        "onnxruntime-openvino",
+        "onnxruntime-directml",
+        "onnxruntime",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    state: str  # "ok", "present", "absent" or "broken"
+    detail: str
+
+
+def examine() -> list[Finding]:
+    """Run a known frame through each backend that could work here. The last finding is the default."""
+    has_gpu = cuda.gpu_count() > 0
+    has_ort = find_spec("onnxruntime") is not None
+    no_gpu = None if has_gpu else "no CUDA device"
+
+    def unless(present: object, extra: str) -> str | None:
+        return None if present else f"not installed: pip install '.[{extra}]'"
+
+    candidates = (
+        ("openvino", "cpu", None),
+        ("onnxruntime", "cpu", unless(has_ort, "onnxruntime")),
+        ("onnxruntime", "cuda", no_gpu or unless(installed("onnxruntime-gpu"), "onnxruntime-gpu")),
+        ("tensorrt", "cuda", no_gpu or unless(library.available(), "tensorrt")),
+    )
+    findings = _clashes()
+    for backend, device, missing in candidates:
+        subject = f"{backend} on {device}"
+        findings.append(
+            Finding(subject, "absent", missing) if missing else _try(subject, backend, device)
+        )
+    torch = installed("torch")
+    detail = (
+        f"torch {torch}; not run, since a .pt2 loads only when named"
+        if torch
+        else unless(None, "export")
+    )
+    findings.append(Finding("aoti (.pt2)", "present" if torch else "absent", detail or ""))
+    return [*findings, _try("default choice", "auto", "auto")]
+
+
+def _try(subject: str, backend: str, device: str) -> Finding:
+    try:
+        with DehazeEngine(backend=backend, device=device) as engine:
+            probes.check_reference(engine.run, engine.spec.reference, "The result")
+            return Finding(subject, "ok", repr(engine))
+    except DehazeError as error:
+        return Finding(subject, "broken", str(error))
+    except Exception as error:  # a damaged install can raise anything
+        return Finding(
+            subject, "broken", f"{last_line(error)}. Install it again with --force-reinstall."
+        )
+
+
+def _clashes() -> list[Finding]:
+    findings = []
+    for library_name, wheels in _RIVALS.items():
+        present = [wheel for wheel in wheels if installed(wheel)]
+        if len(present) > 1:
+            fix = f"pip uninstall -y {' '.join(present)} && pip install {present[0]}"
+            detail = f"{' and '.join(present)} are installed over each other. Run: {fix}"
+            findings.append(Finding(library_name, "broken", detail))
+    return findings
