@@ -21,6 +21,8 @@ class Attention(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.spatial = _gate(1, 8, 1)
+        # A random slope can hold the gate shut from the first step, and it never opens again.
+        nn.init.zeros_(self.spatial.get_parameter("2.weight"))
         self.channel = _gate(channels, max(channels // 8, 4), channels)
 
     def forward(self, x: Tensor) -> Tensor:

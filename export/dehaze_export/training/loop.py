@@ -92,7 +92,7 @@ def _starting_network(model: str, options: TrainOptions) -> Network:
 def _fit_recipe(model: str, options: TrainOptions) -> recipes.Recipe:
     recipe = recipes.get(options.recipe, model)
     if options.weights is not None and options.recipe == "default":
-        recipe = replace(recipe, rate=recipe.rate / 5, freeze_norm_at=0)
+        recipe = replace(recipe, rate=recipe.rate / 5)
     chosen = {name: getattr(options, name) for name in ("steps", "batch", "rate", "minutes")}
     for name, value in chosen.items():
         if value is not None and not value > 0:
@@ -172,8 +172,7 @@ class _Run:
 
     def _learn(self, hazy: Tensor, clear: Tensor) -> float:
         # With its statistics frozen the network equals its fused form, which is cheaper to run.
-        frozen = self.progress >= self.recipe.freeze_norm_at
-        forward = self.network.fold() if frozen else self.network
+        forward = self.network.fold() if self.recipe.frozen_norm else self.network
         with (
             torch.autocast(self.device.type, torch.bfloat16, self.bf16),
             FastCpuGradients() if self.device.type == "cpu" else nullcontext(),

@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 import torch
-from torch import nn
 
+from dehaze_export.models import Network
 from dehaze_export.training.recipes import Recipe
 
 CYCLE_STEPS = 10  # RRA-Net's rate doubles over this many steps, and falls back over as many
+# At the full rate the output layer's steps are so noisy that the gates before it learn to shut.
+OUTPUT_RATE = 0.05
 
 
 def rate_at(recipe: Recipe, step: int, progress: float) -> float:
@@ -23,7 +25,7 @@ def rate_at(recipe: Recipe, step: int, progress: float) -> float:
 class Optimizer:
     """Adam or AdamW; or Muon for the wide kernels with AdamW for the rest."""
 
-    def __init__(self, network: nn.Module, kind: str) -> None:
+    def __init__(self, network: Network, kind: str) -> None:
         parameters = list(network.parameters())
         wide = [p for p in parameters if p.ndim == 4 and min(p.shape[:2]) >= 16]
         # torch's Muon takes matrices only, so it gets flat views of the kernels' storage.
@@ -31,8 +33,13 @@ class Optimizer:
         rest = [p for p in parameters if p not in self.views]
         self.parts: list[torch.optim.Optimizer]
         if kind == "muon":
+            last = set(network.output_layer.parameters())
+            groups = [
+                {"params": [p for p in rest if p not in last]},
+                {"params": [p for p in rest if p in last], "share": OUTPUT_RATE},
+            ]
             self.parts = [
-                torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
+                torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True),
                 torch.optim.Muon(
                     list(self.views.values()), weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
                 ),
@@ -45,7 +52,7 @@ class Optimizer:
             view.grad = None if parameter.grad is None else parameter.grad.reshape(view.shape)
         for part in self.parts:
             for group in part.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("share", 1)
             part.step()
 
     def state_dict(self) -> list[dict[str, Any]]:

@@ -23,13 +23,13 @@ class Recipe:
     regrade: bool = False  # vary exposure, colour and haze strength
     clear_share: float = 0  # frames that must pass unchanged
     real_share: float = 0.5  # real pairs, where there are clear photos too
-    freeze_norm_at: float = 1  # the progress from which BatchNorm uses its running statistics
+    frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
 
 _OURS = Recipe(
-    steps=16_000,
+    steps=17_000,
     batch=8,
-    patch=(128, 128),
+    patch=(112, 112),
     losses={"rmse": 1, "ssim": 0.25},
     optimizer="muon",
     rate=2e-3,
@@ -40,12 +40,12 @@ _OURS = Recipe(
     regrade=True,
     clear_share=0.17,
     real_share=0.45,
-    freeze_norm_at=0.01,
+    frozen_norm=True,
 )
 _OURS_BY_FAMILY = {
     "rranet": _OURS,
-    "rranet-lite": replace(_OURS, steps=14_000, patch=THUMBNAIL, tiles=1, whole_frame=True),
-    "mixdehazenet": replace(_OURS, steps=6_000, batch=6, patch=(96, 96), rate=1.5e-3),
+    "rranet-lite": replace(_OURS, steps=10_000, patch=THUMBNAIL, tiles=1, whole_frame=True),
+    "mixdehazenet": replace(_OURS, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
 }
 _PAPERS = {
     # The paper gives neither its batch size nor the weights of its two extra losses.
