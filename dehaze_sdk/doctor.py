@@ -35,7 +35,7 @@ class Finding:
 
 
 def examine() -> list[Finding]:
-    """Run a known frame through each backend that could work here. The last finding is the default."""
+    """Run a known frame through each backend that could work here, then the default choice."""
     has_gpu = cuda.gpu_count() > 0
     has_ort = find_spec("onnxruntime") is not None
     no_gpu = None if has_gpu else "no CUDA device"

@@ -52,7 +52,7 @@ def _channels(image: np.ndarray) -> int:
 
 
 def to_bgr(image: np.ndarray, color: str) -> np.ndarray:
-    """Return contiguous BGR of uint8, uint16 or float32. A frame that is that already is not copied."""
+    """Return contiguous BGR of uint8, uint16 or float32. Such a frame is not copied."""
     dtype = np.float32 if image.dtype.kind == "f" else image.dtype.newbyteorder("=")
     image = np.ascontiguousarray(image, dtype)
     channels = _channels(image)

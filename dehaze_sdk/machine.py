@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from dehaze_sdk import __version__
-from dehaze_sdk.backends import cuda, openvino
+from dehaze_sdk.backends import cuda
 from dehaze_sdk.backends.selection import installed
 from dehaze_sdk.concurrency import cores
 from dehaze_sdk.errors import DehazeError
@@ -26,9 +26,15 @@ def gpus() -> list[str]:
         return ["a CUDA device (install cuda-bindings to name it)"] * cuda.gpu_count()
 
 
+def _cpu_name() -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", listing.read_text() if listing.exists() else "")
+    return found[1] if found else platform.processor() or platform.machine()
+
+
 def describe() -> dict[str, object]:
     return {
-        "cpu": " ".join(openvino.core().get_property("CPU", "FULL_DEVICE_NAME").split()),
+        "cpu": _cpu_name(),
         "cores": cores(),
         "gpus": gpus(),
         "system": f"{platform.system()} {platform.machine()}",

@@ -1,7 +1,7 @@
 """Colour maps: a small grid of gains and offsets that corrects a frame of any size.
 
 rranet-lite predicts them. Large frames, deep frames and video steadying fit them. A `maps` array is
-float32 (6, h, w): three gains, then three offsets on a scale of 0 to 1, in the frame's channel order.
+float32 (6, h, w), in the frame's channel order: three gains, then three offsets on a scale of 1.
 """
 
 import functools

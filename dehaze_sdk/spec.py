@@ -41,7 +41,7 @@ class Spec:
 
     @classmethod
     def find(cls, data: bytes, path: Path) -> "Spec":
-        """Every format stores the JSON verbatim, so none of their libraries is needed to read it."""
+        """Every format stores the JSON verbatim, so reading it needs none of their libraries."""
         start = data.rfind(f'{{"{_MARKER}": '.encode())
         try:
             text = data[start : start + 8192].decode("latin-1") if start >= 0 else ""

@@ -70,7 +70,7 @@ class AotiCudaBackend(GpuBackend):
             self._model(source)  # loads kernels and picks algorithms, which cannot be captured
         stream.synchronize()
         graph = cuda_module.CUDAGraph()
-        with cuda_module.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with cuda_module.graph(graph, stream=stream, capture_error_mode="relaxed"):
             target.copy_(self._model(source))
 
         def launch() -> None:

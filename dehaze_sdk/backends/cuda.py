@@ -90,7 +90,7 @@ class Cuda:
 
     def pinned_buffer(self, size: int) -> np.ndarray:
         address = int(self._own(self.HostAlloc(size, self.api.cudaHostAllocMapped), self.FreeHost))
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         self.MemcpyAsync(target, source, size, self.api.cudaMemcpyKind.cudaMemcpyDefault, stream)

@@ -46,29 +46,35 @@ def core() -> Any:
     return library().Core()
 
 
+@functools.cache
 def has_bf16() -> bool:
-    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    """OpenVINO lists BF16 even where ONEDNN_MAX_CPU_ISA forbids it, so it is tried as well."""
+    listed = "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return listed and _convolves_correctly("bf16")
 
 
 @functools.cache
 def has_fast_int8() -> bool:
-    """Without VNNI, x86 sums pairs of products in 16 bits and saturates: try the worst case."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
+    """Without VNNI, x86 sums pairs of products in 16 bits and saturates."""
+    return platform.machine().lower() in ("x86_64", "amd64") and _convolves_correctly("int8")
+
+
+def _convolves_correctly(precision: str) -> bool:
+    """Try the largest inputs against the largest weights."""
     ov = library()
-    ops, channels = ov.opset13, 64
-    source = ops.parameter([1, channels, 4, 4], np.float32)
-    low, high = np.float32(0), np.float32(255)
-    weights = ops.convert(np.full((channels, channels, 3, 3), 127, np.int8), np.float32)
-    total = ops.convolution(
-        ops.fake_quantize(source, low, high, low, high, 256),
-        ops.multiply(weights, np.float32(0.5)),
-        *([1, 1], [0, 0], [0, 0], [1, 1]),
-    )
-    config = {"INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core().compile_model(ov.Model([total], [source]), "CPU", config)
-    result = compiled(np.full((1, channels, 4, 4), 255, np.float32))[0]
-    return bool(np.allclose(result, 255 * 63.5 * 9 * channels))
+    ops, shape = ov.opset13, (1, 64, 4, 4)
+    x = source = ops.parameter(shape, np.float32)
+    if precision == "int8":
+        x = ops.fake_quantize(x, *map(np.float32, (0, 255, 0, 255)), 256)
+    weights = ops.convert(np.full((64, 64, 3, 3), 127, np.int8), np.float32)
+    x = ops.convolution(x, ops.multiply(weights, np.float32(0.5)), [1, 1], [0, 0], [0, 0], [1, 1])
+    config = {"INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32"}
+    try:
+        compiled = core().compile_model(ov.Model([x], [source]), "CPU", config)
+    except RuntimeError:
+        return False
+    result = compiled(np.full(shape, 255, np.float32))[0]
+    return bool(np.allclose(result, 255 * 63.5 * 9 * 64, rtol=0.01))
 
 
 class OpenVinoBackend(HostBackend):
@@ -109,7 +115,7 @@ class OpenVinoBackend(HostBackend):
         return self._request.infer(tensor, share_inputs=True, share_outputs=True)[0]
 
     def _switch(self, shape: tuple[int, ...]) -> None:
-        """A fixed shape runs 10 to 15% faster than a dynamic one. Only the current one holds memory."""
+        """A fixed shape runs 10 to 15% faster than a dynamic one. Only one holds memory."""
         if self._request is not None:
             self._request = None
             self._compiled[self._shape].release_memory()

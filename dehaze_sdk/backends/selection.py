@@ -1,4 +1,4 @@
-"""Choosing the backend for an artefact. Only "auto" ever chooses; anything named is met or raises."""
+"""Choosing the backend for an artefact. Only "auto" chooses; anything named is met or raises."""
 
 import re
 from importlib import metadata

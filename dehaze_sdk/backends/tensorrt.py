@@ -27,8 +27,8 @@ class TensorRtBackend(GpuBackend):
         if self._engine is None:
             raise DehazeError(
                 f"{artefact.path} does not load ({self._log.take()}). It was built with "
-                f"{self.spec.built_with}; this is {library.version(trt)} on {self.cuda.describe()}. "
-                "A plan must be whole, and built for its TensorRT and GPU. "
+                f"{self.spec.built_with}; this is {library.version(trt)} on "
+                f"{self.cuda.describe()}. A plan must be whole, and built for its TensorRT and GPU. "
                 f"Build it here: dehaze-export --onnx {self.spec.model}.onnx"
             )
         self._context = self._engine.create_execution_context()
@@ -64,7 +64,8 @@ class TensorRtBackend(GpuBackend):
 
     def _capture(self) -> Callable[[], None]:
         device = self.cuda
-        mode = device.api.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        # Relaxed, because the garbage collector may free device memory in the middle of this.
+        mode = device.api.cudaStreamCaptureMode.cudaStreamCaptureModeRelaxed
         device.StreamBeginCapture(self.stream, mode)
         try:
             self._enqueue()

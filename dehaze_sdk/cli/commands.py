@@ -17,7 +17,6 @@ from dehaze_sdk.errors import DehazeError, require
 from dehaze_sdk.evaluate import evaluate
 from dehaze_sdk.files import write_atomic
 from dehaze_sdk.media import photos
-from dehaze_sdk.media.cluster import dehaze_on_ray
 from dehaze_sdk.media.live import is_live
 from dehaze_sdk.spec import parse_size
 
@@ -43,6 +42,8 @@ def _run(args: Namespace) -> int:
     if not args.output:
         raise DehazeError("There is nowhere to write. Add -o OUTPUT.")
     if args.ray:
+        from dehaze_sdk.media.cluster import dehaze_on_ray
+
         report = dehaze_on_ray(
             args.input, args.output, args.model, options=options, workers=None, **_settings(args)
         )

@@ -59,8 +59,8 @@ def print_benchmark(result: dict[str, Any]) -> None:
     print_table(("", "FPS", "ms", "p95", "p99", "M params", "GMAC", "size", "on"), rows)
     gpu = f", GPU {mb:.0f} MB in use" if (mb := result.get("gpu_memory_in_use_mb")) else ""
     print(
-        f"Median of {result['whole_call']['runs']} runs after warm-up. Weights: {result['weights']}. "
-        f"Peak memory {result['peak_memory_mb']:.0f} MB{gpu}."
+        f"Median of {result['whole_call']['runs']} runs after warm-up. "
+        f"Weights: {result['weights']}. Peak memory {result['peak_memory_mb']:.0f} MB{gpu}."
     )
     print_machine(result["machine"])
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from dehaze_sdk import bundled
 from dehaze_sdk.artefact import Artefact
@@ -35,6 +36,17 @@ class _Worker:
         return {**batch, "failure": failures}
 
 
+def _start(ray: Any) -> None:
+    # Ray 2.61's API server asks cloud metadata addresses where it is running, even with usage
+    # statistics and the dashboard off. Nothing here needs that server, and no option omits it.
+    node = require("ray._private.node", "ray").Node
+    try:
+        with patch.object(node, "start_api_server"):
+            ray.init(os.environ.get("RAY_ADDRESS", "local"), include_dashboard=False)
+    except ConnectionError as error:
+        raise DehazeError(f"Cannot reach Ray ({last_line(error)}). Check RAY_ADDRESS.") from error
+
+
 def dehaze_on_ray(
     source: PathLike,
     target: PathLike,
@@ -55,17 +67,13 @@ def dehaze_on_ray(
     path = Artefact.open(model).path
     name = str(model if model in bundled.NAMES else path.absolute())
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not os.environ.get("RAY_ADDRESS"):  # a local Ray listens on loopback only
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray, data = require("ray", "ray"), require("ray.data", "ray")
 
     def execute(todo: list[Job]) -> Iterator[Outcome]:
         if not ray.is_initialized():
-            try:
-                local = {} if os.environ.get("RAY_ADDRESS") else {"_node_ip_address": "127.0.0.1"}
-                ray.init(include_dashboard=False, **local)
-            except ConnectionError as error:
-                raise DehazeError(
-                    f"Cannot reach Ray ({last_line(error)}). Check RAY_ADDRESS."
-                ) from error
+            _start(ray)
         resources = ray.cluster_resources()
         gpus = 0 if engine.get("device") == "cpu" else int(resources.get("GPU", 0))
         count = min(workers or gpus or max(1, int(resources["CPU"]) // 4), len(todo))

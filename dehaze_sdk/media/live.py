@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 import cv2
 import numpy as np
@@ -120,7 +121,9 @@ def _capture(source: str) -> Iterator[np.ndarray]:
     if " ! " not in source:
         capture = cv2.VideoCapture(int(source.removeprefix("/dev/video")))
     elif cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-        cv2.setLogLevel(0)  # OpenCV logs a pipeline that fails, password and all
+        # OpenCV logs a pipeline that fails, password and all. The switch moved in OpenCV 5.
+        logging: Any = getattr(cv2.utils, "logging", cv2)
+        logging.setLogLevel(0)
         capture = cv2.VideoCapture(source, cv2.CAP_GSTREAMER)
     else:
         raise OSError(0, "this OpenCV has no GStreamer; JetPack's and Debian's builds do")

@@ -168,6 +168,8 @@ def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any]) -> bytes:
         return deep.encode_tiff(pixels, options["exif"])
     if pixels.dtype != np.uint8 and kind == "PNG":
         return deep.encode_png(pixels, _encode(np.zeros((1, 1), np.uint8), kind, options))
+    if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes
+        options = options | {"exif": options["exif"].tobytes()}
     buffer = io.BytesIO()
     Image.fromarray(frames.to_uint8(pixels)).save(buffer, kind, **options)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Suppressing flicker. A network that pools over the frame shifts everywhere when anything moves."""
+"""Suppressing flicker. A network that pools over the frame shifts it all when anything moves."""
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ from dehaze_sdk import maps
 _GRID = (48, 27)
 _MEMORY = 0.94  # the share of a held correction that survives to the next frame
 _STILL = 5 / 255  # a cell that changes by more than this has moved
+_PATIENCE = 30  # frames for which a covered cell keeps its memory of the background
 _CUT = 0.35  # with a smaller share of still cells, nothing is carried over
 
 
@@ -15,28 +16,34 @@ class Steady:
     """Call with each frame and its dehazed result, in order, to get the steadied result.
 
     Where the input is still, any change in the output is flicker, and a smooth offset cancels it.
-    Only that offset is remembered, never pixels, and moving cells take it from their still
-    neighbours, so nothing leaves a ghost.
+    Pixels are never blended. A covered cell takes the offset of its still neighbours and keeps its
+    memory of the background, so what passes leaves no ghost.
     """
 
     def __init__(self) -> None:
-        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        shape = _GRID[::-1]
+        self._before = np.full((*shape, 3), -1, np.float32)
+        self._after = self._before.copy()
+        self._hidden = np.zeros(shape, int)  # frames since each cell last matched its memory
 
     def __call__(self, hazy: np.ndarray, clear: np.ndarray) -> np.ndarray:
         """Both are contiguous (H, W, 3). `clear` is corrected in place and returned."""
         before, after = _cells(hazy), _cells(clear)
-        offset = np.zeros_like(after)
-        if self._last is not None:
-            change = before - self._last[0]
-            still = (np.abs(change).max(2) < _STILL).astype(np.float32)
-            if still.mean() > _CUT:
-                weight = cv2.merge([cv2.erode(still, np.ones((3, 3), np.uint8))] * 3)
-                wanted = self._last[1] + change - after
-                offset = _MEMORY * _blur(wanted * weight) / (_blur(weight) + 1e-3)
-                planes = offset.transpose(2, 0, 1)
-                maps.apply(clear, np.concatenate([np.ones_like(planes), planes]), clear)
-        self._last = before, after + offset
-        return clear
+        change = before - self._before
+        still = np.abs(change).max(2) < _STILL
+        if still.mean() < _CUT:
+            self._before, self._after = before, after
+            self._hidden[:] = 0
+            return clear
+        inner = cv2.erode(still.astype(np.float32), np.ones((3, 3), np.uint8))
+        weight = cv2.merge([inner] * 3)
+        wanted = self._after + change - after
+        offset = _MEMORY * _blur(wanted * weight) / (_blur(weight) + 1e-3)
+        self._hidden = np.where(inner > 0, 0, self._hidden + 1)
+        renewed = (self._hidden == 0) | (self._hidden > _PATIENCE)
+        self._before[renewed], self._after[renewed] = before[renewed], (after + offset)[renewed]
+        planes = offset.transpose(2, 0, 1)
+        return maps.apply(clear, np.concatenate([np.ones_like(planes), planes]), clear)
 
 
 def _cells(frame: np.ndarray) -> np.ndarray:

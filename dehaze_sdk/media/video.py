@@ -56,7 +56,7 @@ def _first_frame(path: Path) -> av.VideoFrame:
     return frame
 
 
-def _read(container: Any, size: tuple[int, int], step: int) -> Iterator[Any]:
+def read_items(container: Any, size: tuple[int, int], step: int) -> Iterator[Any]:
     """Yield pictures, and the packets of the other tracks, in the file's order."""
     stream, reformatter = container.streams.video[0], VideoReformatter()
     stream.thread_type = "AUTO"
@@ -120,7 +120,7 @@ def dehaze_video(engine: DehazeEngine, job: Job, options: JobOptions) -> None:
         copies = _copy_tracks(source, output, job.target)
 
         step = max(1, round(1 / (rate * video.time_base)))
-        items = _read(source, (first.width, first.height), step)
+        items = read_items(source, (first.width, first.height), step)
         # Three stages, each on its own threads: decode, dehaze, and encode here.
         with (
             closing(ordered_map(lambda _: next(items, None), repeat(None), 1, 2)) as decoded,

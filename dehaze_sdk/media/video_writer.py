@@ -1,5 +1,6 @@
 """Encoding frames in the likeness of a source video."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -20,7 +21,8 @@ ENCODERS = dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ts", ".mts")
 }
 _RGB, _BT709, _FULL_RANGE = 0, 1, 2
 # swscale's default rounding darkens each round trip by a level or more.
-_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# Point sampling returns chroma as it came; bilinear gives false colours at 16 bits (FFmpeg 8).
+_EXACT = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 def is_deep(frame: av.VideoFrame) -> bool:
@@ -41,10 +43,11 @@ def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> n
 
 @contextmanager
 def open_output(path: Path) -> Iterator[Any]:
-    """Write to NAME.partial.SUFFIX, which is left playable on any failure and renamed on success."""
+    """Write to NAME.partial.SUFFIX, which a failure leaves playable and success renames."""
     if path.suffix.lower() not in ENCODERS:
         raise DehazeError(f"{path} has no video suffix. Choose from {', '.join(ENCODERS)}.")
-    partial = path.with_suffix(f".partial{path.suffix}")
+    names = (path.with_suffix(f".partial{n or ''}{path.suffix}") for n in itertools.count())
+    partial = next(name for name in names if not name.exists())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with av.open(str(partial.absolute()), "w") as container:
@@ -100,8 +103,6 @@ class VideoWriter:
 
 def _pixel_format(like: av.VideoFrame) -> str:
     across, down = like.format.chroma_width(4) < 4, like.format.chroma_height(4) < 4
-    if like.width % 2 or like.height % 2 or not across:  # H.264 halves only even sides
-        chroma = "444"
-    else:
-        chroma = "420" if down else "422"
+    even = not (like.width % 2 or like.height % 2)  # H.264 halves only even sides
+    chroma = {(True, True): "420", (True, False): "422"}.get((across and even, down), "444")
     return f"yuv{chroma}p{'10le' if is_deep(like) else ''}"

@@ -124,7 +124,7 @@ def _timing_cache(config: Any, version: str) -> Iterator[None]:
 def _monitor(trt: Any) -> Iterator[Any]:
     bars = progress_bar()
 
-    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+    class Monitor(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.tasks: dict[str, TaskID] = {}

@@ -69,7 +69,7 @@ def to_fp16(source: onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(source)
     graph = model.graph
-    types = dict.fromkeys(float_tensors(model), _FLOAT)
+    types: dict[str, int] = dict.fromkeys(float_tensors(model), _FLOAT)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     wide = fp32_tensors(model) | {THUMBNAIL, MAPS}
     wide |= {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}

@@ -33,7 +33,7 @@ def version(trt: Any) -> str:
 def logger(trt: Any) -> Any:
     """TensorRT keeps the first logger that it sees, and gives reasons nowhere else."""
 
-    class Logger(trt.ILogger):  # type: ignore[misc]
+    class Logger(trt.ILogger):
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self._errors: deque[str] = deque(maxlen=3)

@@ -71,7 +71,7 @@ def train_main(argv: Sequence[str] | None = None) -> int:
 
 
 def _train(arguments: Namespace) -> None:
-    for module in ("torch", "safetensors", "tensorboardX"):
+    for module in ("torch", "safetensors", "tensorboard"):
         require(module, "export")
     from dehaze_export.training.loop import TrainOptions, train
 

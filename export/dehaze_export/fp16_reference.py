@@ -58,6 +58,6 @@ def runner(model: onnx.ModelProto) -> Run:
             result, levels = evaluator.run([OUTPUT, unclipped], {INPUT: frame[None]})
         if not np.isfinite(levels).all():
             raise DehazeError("The network overflows FP16. Export it with --precision fp32.")
-        return result[0]
+        return np.asarray(result)[0]
 
     return run

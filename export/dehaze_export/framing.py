@@ -10,6 +10,8 @@ from dehaze_export.models import Network
 from dehaze_sdk import probes
 from dehaze_sdk.spec import Spec
 
+_SWAP = [2, 1, 0]  # between BGR and RGB
+
 
 def run_padded(module: nn.Module, image: Tensor, multiple: int) -> Tensor:
     """Reflect the bottom and right up to a multiple, run, and crop."""
@@ -22,7 +24,7 @@ def run_padded(module: nn.Module, image: Tensor, multiple: int) -> Tensor:
 
 def to_image(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """TensorRT can do nothing to uint8 but cast it, so the cast comes first."""
-    return frames.to(dtype).permute(0, 3, 1, 2).flip(1) * (1 / 255)
+    return frames.to(dtype).permute(0, 3, 1, 2)[:, _SWAP] * (1 / 255)
 
 
 class Framed(nn.Module):
@@ -35,7 +37,7 @@ class Framed(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         result = run_padded(self.fused, to_image(frames, self.dtype), self.multiple)
-        levels = (result.flip(1) * 255).round().clamp(0, 255)
+        levels = (result[:, _SWAP] * 255).round().clamp(0, 255)
         return levels.permute(0, 2, 3, 1).to(torch.uint8)
 
     def run(self, frame: np.ndarray) -> np.ndarray:

@@ -75,11 +75,6 @@ def compose(first: Kernel, second: Kernel) -> Kernel:
     return Kernel(weight.transpose(0, 1), second.weight.sum((2, 3)) @ first.bias + second.bias)
 
 
-def stack(*kernels: Kernel) -> Kernel:
-    """Convolutions of one input, as one whose output is theirs concatenated."""
-    return Kernel(torch.cat([w for w, _ in kernels]), torch.cat([b for _, b in kernels]))
-
-
 def polyphase(full: Kernel) -> Kernel:
     """A k x k convolution as a (k+1) x (k+1) one of stride 2, followed by a pixel shuffle.
 

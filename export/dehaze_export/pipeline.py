@@ -1,4 +1,4 @@
-"""The export from end to end. Files are made in a scratch folder and moved once all are verified."""
+"""The export from end to end. Files are made in a scratch folder, and moved once verified."""
 
 import shlex
 import shutil
@@ -37,7 +37,7 @@ def export(model: str | None = None, *, say: Say = lambda _: None, **options: An
     verifier = Verifier(say)
     with tempfile.TemporaryDirectory() as scratch:
         stages = Stages(model, chosen, Path(scratch), verifier, compiled=formats != {"onnx"})
-        files = {"onnx": stages.write_onnx()}
+        files = {} if formats == {"pt2"} else {"onnx": stages.write_onnx()}
         if "plan" in formats:
             files["plan"] = _plan(files["onnx"], chosen, Path(scratch), verifier, stages.answers)
         if "pt2" in formats:

@@ -60,7 +60,6 @@ class Stages:
         verifier.say(f"{self.spec.model}: {self.spec.parameters:,} parameters, weights: {origin}")
         self._check_fusion()
         self.answers = self._fused_answers = verifier.answers(self.framed.run)
-        self._needs_fp32 = False
 
     @torch.no_grad()
     def _check_fusion(self) -> None:
@@ -93,7 +92,6 @@ class Stages:
         wide = ranges.beyond_fp16(model)
         graphs.set_fp32_tensors(model, wide)
         if wide:
-            self._needs_fp32 = True
             verifier.say(f"{len(wide)} tensors are out of FP16's range and stay FP32")
         path = self._write(model, self.spec)
         with on_cpu(path, "fp32") as engine:
@@ -145,11 +143,8 @@ class Stages:
     def write_pt2(self) -> Path:
         from dehaze_export.formats import aoti
 
-        if self._needs_fp32 and self.options.precision == "fp16":
-            raise DehazeError("These weights overflow FP16. Export the .pt2 with --precision fp32.")
-        default = "fp32" if self._needs_fp32 else aoti.default_precision()
         spec, size = fit_profile(self.spec, self.options.build)
-        spec = replace(spec, precision=self.options.precision or default)
+        spec = replace(spec, precision=self.options.precision or aoti.default_precision())
         path = self.scratch / f"{spec.model}.pt2"
         self.verifier.say("Compiling with AOTInductor, which takes a minute or more")
         aoti.write(self.network, spec, size, path, self.verifier.say)

@@ -64,6 +64,12 @@ class Verifier:
     def compare_file(self, stage: str, path: Path, expected: dict[str, np.ndarray]) -> None:
         with DehazeEngine(path) as engine:
             self.compare(stage, engine.run, expected, engine.precision)
+            self.compare(
+                f"{stage}, in a batch",
+                lambda frame: engine.run(np.stack([255 - frame, frame]))[1],
+                expected,
+                engine.precision,
+            )
 
 
 def on_cpu(path: Path, precision: str = "auto") -> DehazeEngine:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config as shape_config
 
 from dehaze_export.framing import Framed
 from dehaze_export.models import Network
@@ -27,13 +26,12 @@ def default_precision() -> str:
 
 
 def capture(framed: Framed, size: Size) -> ExportedProgram:
-    """Trace for any batch and size. Kernels are tuned for one frame of `size`."""
+    """Trace for any batch and size. Kernels are tuned for frames of `size`."""
     device = next(framed.parameters()).device
-    example = torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8, device=device)
-    with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        return torch.export.export(
-            framed, (example,), dynamic_shapes=[dict.fromkeys(range(3), Dim.DYNAMIC)]
-        )
+    # Given a batch of one, Inductor compiles code that is wrong for larger ones.
+    example = torch.zeros(2, size[1], size[0], 3, dtype=torch.uint8, device=device)
+    free = dict.fromkeys(range(3), Dim.DYNAMIC)
+    return torch.export.export(framed, (example,), dynamic_shapes=[free])
 
 
 def write(network: Network, spec: Spec, size: Size, path: Path, say: Callable[[str], None]) -> None:
@@ -87,8 +85,7 @@ def _compile(framed: Framed, spec: Spec, size: Size, path: Path) -> None:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             program = capture(framed, size)
-            with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-                torch._inductor.aoti_compile_and_package(program, package_path=str(path))
+            torch._inductor.aoti_compile_and_package(program, package_path=str(path))
     except (RuntimeError, OSError) as error:
         raise DehazeError(
             f"AOTInductor could not compile {spec.model} ({last_line(error)}). "

@@ -3,6 +3,7 @@
 import io
 import warnings
 
+import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
@@ -77,6 +78,6 @@ def _fold_constants(graph: onnx.GraphProto) -> None:
         evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
         results = evaluator.run(None, {name: values[name] for name in node.input if name})
         for name, result in zip(node.output, results, strict=True):
-            values[name] = result
-            graph.initializer.append(numpy_helper.from_array(result, name))
+            values[name] = np.asarray(result)
+            graph.initializer.append(numpy_helper.from_array(values[name], name))
     graphs.replace_nodes(graph, kept)

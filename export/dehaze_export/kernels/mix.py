@@ -12,6 +12,7 @@ from torch.library import triton_op, wrap_triton
 from dehaze_export.models.mixdehazenet import DILATION
 
 BLOCK = 64  # pixels for each program
+STAGES = 2  # a deeper pipeline needs more shared memory than an RTX card has
 CHUNK = 32  # channels handled at once
 
 
@@ -122,7 +123,20 @@ def mlp(x: Tensor, residual: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Ten
     out, pixels = torch.empty_like(residual), count * height * width
     lanes = triton.next_power_of_2(channels)
     wrap_triton(mlp_kernel)[((pixels + BLOCK - 1) // BLOCK,)](
-        x, residual, w1, b1, w2, b2, out, pixels, x.shape[3], channels, lanes, BLOCK, CHUNK
+        x,
+        residual,
+        w1,
+        b1,
+        w2,
+        b2,
+        out,
+        pixels,
+        x.shape[3],
+        channels,
+        lanes,
+        BLOCK,
+        CHUNK,
+        num_stages=STAGES,
     )
     return out
 

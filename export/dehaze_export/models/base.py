@@ -45,7 +45,7 @@ def global_mean(x: Tensor) -> Tensor:
 
 
 def fold_blocks(module: nn.Module) -> nn.Module:
-    """Return a shallow copy in which each layer that has a `fold` method is replaced by its result."""
+    """Return a shallow copy, with each layer that has a `fold` method replaced by its result."""
     folded = copy.copy(module)
     folded._modules = {
         name: child.fold() if hasattr(child, "fold") else fold_blocks(child)  # type: ignore[operator]

@@ -37,7 +37,7 @@ class FusedMixBlock(nn.Module):
         norm = fusion.batch_norm(source.norm2)
 
         def after_norm(layers: nn.Sequential) -> nn.Sequential:
-            return nn.Sequential(compose(norm, kernel(layers[0])).conv(), *layers[1:])
+            return nn.Sequential(compose(norm, kernel(layers[0])).conv(), *list(layers)[1:])
 
         self.value = after_norm(source.value)
         self.value_gate = compose(norm, kernel(source.value_gate)).conv()
@@ -50,7 +50,7 @@ class FusedMixBlock(nn.Module):
         weight, bias = kernel(source.mlp2[0])
         gated, pixel = weight.split(2 * len(scale), 1)
         columns = torch.cat([gated, pixel * scale, (pixel * shift).sum(1, keepdim=True)], 1)
-        self.mlp2 = nn.Sequential(fusion.Kernel(columns, bias).conv(), *source.mlp2[1:])
+        self.mlp2 = nn.Sequential(fusion.Kernel(columns, bias).conv(), *list(source.mlp2)[1:])
 
     def forward(self, x: Tensor) -> Tensor:
         wide = self.head(x)

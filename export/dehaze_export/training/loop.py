@@ -12,9 +12,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from rich.progress import Progress, TextColumn
-from tensorboardX import SummaryWriter
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
@@ -149,7 +149,7 @@ class _Run:
         leads = self.rank == 0
         with (
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
-            SummaryWriter(str(self.folder), purge_step=self.step + 1, write_to_disk=leads) as log,
+            SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
         ):
             task = bar.add_task(self.network.name, total=1, note="")
             saved_at, clock = self.seconds, time.monotonic()
@@ -160,10 +160,11 @@ class _Run:
                 self.step += 1
                 now = time.monotonic()
                 self.seconds, clock = _agreed(self.seconds + now - clock), now
+                if log is None:
+                    continue
                 log.add_scalar("train/loss", loss, self.step)
                 bar.update(task, completed=self.progress, note=f"step {self.step} loss {loss:.4f}")
-                due = self.seconds - saved_at >= self.options.save_seconds or self.progress >= 1
-                if due and leads:
+                if self.seconds - saved_at >= self.options.save_seconds or self.progress >= 1:
                     self._save()
                     if validation:
                         log.add_scalar("validation/psnr", self._validate(validation), self.step)

@@ -78,7 +78,7 @@ class Contrastive(nn.Module):
 
 
 class ResNetStages(nn.Module):
-    """A pretrained ResNet from the Hugging Face hub or a folder, giving its four stages' outputs."""
+    """A pretrained ResNet from the Hugging Face hub or a folder, giving its stages' outputs."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

@@ -34,7 +34,7 @@ class Optimizer:
         self.parts: list[torch.optim.Optimizer]
         if kind == "muon":
             last = set(network.output_layer.parameters())
-            groups = [
+            groups: list[dict[str, Any]] = [
                 {"params": [p for p in rest if p not in last]},
                 {"params": [p for p in rest if p in last], "share": OUTPUT_RATE},
             ]

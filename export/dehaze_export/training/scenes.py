@@ -56,7 +56,7 @@ def with_painted_sky(scene: Scene, rng: np.random.Generator) -> Scene:
     profile = rng.uniform(-0.18, 0.18, (1, rng.integers(3, 16))) + rng.uniform(0.2, 0.5)
     skyline = cv2.resize(profile, (width, 1), interpolation=0 if blocky else cv2.INTER_CUBIC)
     if not blocky:
-        skyline += cv2.resize(rng.normal(0, 0.008, (1, 90)), (width, 1))
+        skyline = skyline + cv2.resize(rng.normal(0, 0.008, (1, 90)), (width, 1))
     rows = np.linspace(0, 1, height, dtype=np.float32)[:, None]
     mask = np.clip((skyline - rows) * height / 1.5, 0, 1).astype(np.float32)
     horizon = rng.uniform(0.62, 1.0) * rng.normal((0.97, 0.98, 1.0), 0.02)
@@ -74,7 +74,7 @@ def with_painted_sky(scene: Scene, rng: np.random.Generator) -> Scene:
 
 def smooth_noise(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """Cloud-like noise with a deviation near 1."""
-    field = rng.standard_normal((rng.integers(2, 5), rng.integers(2, 6)), np.float32)
+    field: np.ndarray = rng.standard_normal((rng.integers(2, 5), rng.integers(2, 6)), np.float32)
     amplitude = 1.0
     for _ in range(4):
         amplitude *= 0.42
