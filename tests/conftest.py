@@ -1,0 +1,33 @@
+import functools
+
+import pytest
+from hypothesis import settings
+
+from dehaze_sdk import DehazeEngine
+from dehaze_sdk.backends import cuda
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not cuda.gpu_count():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DEHAZE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def engines():
+    """Open CPU engines, shared by all tests: `engines("rranet", precision="fp32")`."""
+    return functools.cache(functools.partial(DehazeEngine, device="cpu"))
+
+
+@pytest.fixture
+def lite(engines):
+    return engines("rranet-lite")

@@ -1,0 +1,139 @@
+import sys
+
+import onnx
+import pytest
+import torch
+
+from dehaze_export import checkpoints, export, fp16_reference
+from dehaze_export.cli import export_main
+from dehaze_export.framing import Framed
+from dehaze_export.models import blocks
+from dehaze_sdk import DehazeEngine, DehazeError, bundled, probes
+from dehaze_sdk.artefact import Artefact
+from dehaze_sdk.metrics import psnr
+from dehaze_sdk.plans import graphs, library
+from support import randomised, worst
+
+
+@pytest.mark.parametrize("name", bundled.MODELS)
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_bundled_onnx_matches_bundled_checkpoint(name, backend, engines):
+    frame = probes.sample((67, 41))
+    expected = Framed(checkpoints.load(bundled.checkpoint(name))).run(frame)
+    engine = engines(name, backend=backend, precision="fp32")
+    assert worst(engine.run(frame), expected) <= (3 if engine.spec.thumbnail else 1)
+    assert psnr(engine.run(frame), expected) > 50
+
+
+@pytest.mark.parametrize("name", bundled.MODELS)
+def test_graph_is_portable_and_no_wider_than_its_spec(name):
+    artefact = Artefact.open(name)
+    model = graphs.load(artefact)
+    assert [(o.domain, o.version) for o in model.opset_import] == [("", 17)]
+    assert "BatchNormalization" not in {node.op_type for node in model.graph.node}
+    from dehaze_sdk.backends.openvino import core
+
+    fixed = core().read_model(artefact.data)
+    fixed.reshape([1, 1200, 1600, 3])
+    sizes = [torch.Size(port.shape).numel() for op in fixed.get_ops() for port in op.outputs()]
+    assert 1 <= max(sizes) / (artefact.spec.widest * 1200 * 1600) < 1.02
+
+
+def test_bundled_files_stay_small():
+    assert sum(path.stat().st_size for path in bundled.ASSETS.iterdir()) < 15e6
+
+
+def test_without_tensorrt_it_says_how_to_finish(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(library, "available", lambda: None)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    command = ["--model", "rranet", "--random-weights", "--output-dir", str(tmp_path)]
+    assert export_main([*command, "--format", "plan"]) == 1
+    assert "[tensorrt]" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    assert export_main(command) == 0
+    printed = capsys.readouterr().out
+    assert "dehaze-export --onnx rranet.onnx" in printed
+    assert all(word in printed for word in ("photo", "black", "white", "noise"))
+    assert "random weights" in repr(DehazeEngine(tmp_path / "rranet.onnx", device="cpu"))
+
+
+def test_a_mismatch_leaves_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "rranet.onnx").write_bytes(b"old")
+    monkeypatch.setattr(blocks.FusedBlock, "forward", lambda self, x: x)
+    with pytest.raises(DehazeError, match="fused network is off"):
+        export("rranet", output_dir=tmp_path)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_weights_that_give_nan_fail(tmp_path):
+    network = randomised("rranet")
+    network.blocks[0].norm.running_var.fill_(-1)
+    checkpoints.save(network, tmp_path / "w")
+    with pytest.raises(DehazeError, match="nan"):
+        export(weights=tmp_path / "w", output_dir=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "mixdehazenet-l"}, "no bundled weights"),
+        ({"model": "resnet"}, "no model named"),
+        ({"weights": "missing.pth"}, "Cannot read missing.pth"),
+        ({"weights": "a", "random_weights": True}, "not both"),
+        ({"formats": ["tflite"]}, "not a known format"),
+        ({"size": "big"}, "not a size"),
+        ({"precision": "int8", "random_weights": True}, "--calibration"),
+    ],
+)
+def test_bad_requests(options, message, tmp_path):
+    with pytest.raises(DehazeError, match=message):
+        export(output_dir=tmp_path, **options)
+
+
+def test_fp16_graph_takes_its_means_in_fp32():
+    half = onnx.shape_inference.infer_shapes(graphs.to_fp16(graphs.load(Artefact.open("rranet"))))
+    onnx.checker.check_model(half, full_check=True)
+    types = {value.name: value.type.tensor_type.elem_type for value in half.graph.value_info}
+    for operator, expected in (
+        ("ReduceMean", onnx.TensorProto.FLOAT),
+        ("Conv", onnx.TensorProto.FLOAT16),
+    ):
+        assert {types[n.output[0]] for n in half.graph.node if n.op_type == operator} == {expected}
+
+
+def test_activations_past_fp16_stay_fp32(tmp_path):
+    network = randomised("mixdehazenet-t")
+    block = network.stages[0][0]
+    with torch.no_grad():  # the same function, a million times larger in the middle
+        block.conv2.weight *= 1e6
+        block.conv2.bias *= 1e6
+        for conv in block.dilated:
+            conv.bias *= 1e6
+        block.mlp[0].weight /= 1e6
+    checkpoints.save(network, tmp_path / "w")
+    path = export(weights=tmp_path / "w", formats=["onnx"], output_dir=tmp_path).files["onnx"]
+    model, frame = onnx.load(path), probes.sample((48, 44))
+    result = fp16_reference.runner(graphs.to_fp16(model))(frame)
+    assert psnr(result, Framed(network).run(frame)) > 45
+
+    graphs.set_fp32_tensors(model, [])
+    with pytest.raises(DehazeError, match="overflows FP16"), pytest.warns(RuntimeWarning):
+        fp16_reference.runner(graphs.to_fp16(model))(frame)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_an_fp16_file_runs_on_a_cpu(backend, fp16_lite, lite):
+    frame = probes.sample((90, 70))
+    assert (
+        psnr(DehazeEngine(fp16_lite, backend=backend, device="cpu").run(frame), lite.run(frame))
+        > 45
+    )
+
+
+@pytest.fixture(scope="module")
+def fp16_lite(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fp16")
+    return export("rranet-lite", precision="fp16", formats=["onnx"], output_dir=folder).files[
+        "onnx"
+    ]

@@ -1,0 +1,177 @@
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+import psutil
+import pytest
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from dehaze_sdk import DehazeError, probes
+from dehaze_sdk.media import Steady, dehaze_path
+from dehaze_sdk.media.video_writer import to_bgr
+from dehaze_sdk.metrics import psnr
+
+NTSC = [1001 * n for n in range(12)]
+
+
+def record(path, times=NTSC, size=(96, 64), pixels="yuv420p", tags=(1, 1), rotation=0, audio=False):
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("libx264", Fraction(30000, 1001), options={"crf": "8"})
+        video.width, video.height, video.pix_fmt = *size, pixels
+        video.time_base = video.codec_context.time_base = Fraction(1, 30000)
+        video.codec_context.colorspace, video.codec_context.color_range = tags
+        if rotation:
+            video.set_display_rotation(rotation)
+        if audio:
+            sound = container.add_stream("aac", 48000, layout="mono")
+            tone = av.AudioFrame.from_ndarray(
+                np.sin(np.arange(19200, dtype="f")[None] / 9), "fltp", "mono"
+            )
+            tone.sample_rate, tone.pts = 48000, 0
+            container.mux(sound.encode(tone) + sound.encode(None))
+        picture = av.VideoFrame.from_ndarray(
+            cv2.GaussianBlur(probes.sample(size), (0, 0), 1.5), "bgr24"
+        )
+        frame = VideoReformatter().reformat(
+            picture,
+            format=pixels,
+            dst_colorspace=tags[0],
+            dst_color_range=tags[1],
+            interpolation=Interpolation.AREA | Interpolation.ACCURATE_RND,
+        )
+        for time in times:
+            frame.pts, frame.time_base = time, Fraction(1, 30000)
+            container.mux(video.encode(frame))
+        container.mux(video.encode(None))
+    return path
+
+
+def decode(path):
+    with av.open(str(path)) as container:
+        return list(container.decode(video=0))
+
+
+def bgr(frame):
+    return to_bgr(frame, VideoReformatter(), (frame.width, frame.height))
+
+
+def sound(path):
+    with av.open(str(path)) as container:
+        return [(p.pts * p.time_base, bytes(p)) for p in container.demux(audio=0) if p.size]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize("times", [NTSC, [0, 500, 3000, 3100, 9000, 9001 + 999, 20000]])
+def test_timestamps_audio_and_rotation_survive(suffix, times, lite, tmp_path):
+    source = record(tmp_path / f"in{suffix}", times, rotation=90, audio=True)
+    dehaze_path(lite, source, target := tmp_path / f"out{suffix}")
+    before, after = decode(source), decode(target)
+    assert len(after) == len(times)
+    assert [f.pts * f.time_base for f in after] == [f.pts * f.time_base for f in before]
+    assert after[0].rotation == before[0].rotation == 90
+    assert sound(target) == sound(source)
+
+
+@pytest.mark.parametrize(
+    ("size", "pixels", "tags"),
+    [
+        ((96, 64), "yuv420p", (1, 1)),
+        ((96, 64), "yuv420p", (5, 2)),
+        ((96, 64), "yuv422p", (1, 2)),
+        ((96, 64), "yuv420p10le", (9, 1)),
+        ((95, 63), "yuv444p", (6, 1)),
+    ],
+)
+def test_colour_depth_and_size_survive(size, pixels, tags, lite, tmp_path):
+    source = record(tmp_path / "in.mp4", size=size, pixels=pixels, tags=tags)
+    dehaze_path(lite, source, tmp_path / "same.mp4", strength=0)
+    dehaze_path(lite, source, tmp_path / "clear.mp4")
+    before, same, clear = (decode(tmp_path / f"{name}.mp4")[3] for name in ("in", "same", "clear"))
+    for frame in (same, clear):
+        assert (frame.width, frame.height, frame.format.name) == (*size, before.format.name)
+        assert (frame.colorspace, frame.color_range) == tags
+    top = np.iinfo(bgr(before).dtype).max
+    assert np.abs(bgr(same).mean((0, 1)) - bgr(before).mean((0, 1))).max() < 0.7 * top / 255
+    assert np.abs(bgr(clear).astype(int) - lite.run(bgr(before))).mean() < 4 * top / 255
+    original = probes.sample(size).mean((0, 1)) / 255
+    assert np.abs(bgr(before).mean((0, 1)) / top - original).max() < 1.5 / 255
+
+
+def test_other_containers_and_compare(lite, tmp_path):
+    source = record(tmp_path / "in.mp4")
+    for name in ("a.webm", "a.avi", "a.MOV"):
+        dehaze_path(lite, source, tmp_path / name, compare=True)
+        assert [frame.width for frame in decode(tmp_path / name)] == [192] * 12
+
+
+def test_ctrl_c_leaves_a_playable_partial_file(lite, tmp_path, monkeypatch):
+    source, run, calls = record(tmp_path / "in.mp4"), lite.run, iter(range(8))
+
+    def interrupted(*args, **kwargs):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return run(*args, **kwargs)
+
+    monkeypatch.setattr(lite, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        dehaze_path(lite, source, tmp_path / "out.mp4")
+    assert not (tmp_path / "out.mp4").exists()
+    assert 7 <= len(decode(tmp_path / "out.partial.mp4")) <= 8
+
+
+def test_a_partial_name_never_replaces_a_file(lite, tmp_path):
+    source = record(tmp_path / "out.partial.mp4")
+    original = source.read_bytes()
+    dehaze_path(lite, source, tmp_path / "out.mp4")
+    assert source.read_bytes() == original and len(decode(tmp_path / "out.mp4")) == 12
+
+
+def test_bad_videos(lite, tmp_path):
+    source = record(tmp_path / "in.mp4", audio=True)
+    with pytest.raises(DehazeError, match="cannot hold the audio"):
+        dehaze_path(lite, source, tmp_path / "out.webm")
+    with pytest.raises(DehazeError, match="no video suffix"):
+        dehaze_path(lite, source, tmp_path / "out.xyz")
+    source.write_bytes(source.read_bytes()[:2000])
+    with pytest.raises(DehazeError, match=r"in\.mp4"):
+        dehaze_path(lite, source, tmp_path / "out.mp4")
+    assert [path.name for path in tmp_path.iterdir()] == ["in.mp4"]
+
+
+def test_memory_is_flat(lite, tmp_path, monkeypatch):
+    source, used = record(tmp_path / "in.mp4", range(0, 400_000, 1000), (480, 320)), []
+
+    def watched(frame, **_):
+        used.append(psutil.Process().memory_info().rss)
+        return frame.copy()
+
+    monkeypatch.setattr(lite, "run", watched)
+    dehaze_path(lite, source, tmp_path / "out.mp4")
+    assert max(used[100:]) - used[100] < 30e6  # the frames themselves are 138 MB
+
+
+def passing_object():
+    rng, scene = np.random.default_rng(0), probes.sample((320, 240))
+    for number in range(40):
+        frame = np.clip(scene + rng.normal(0, 2, scene.shape), 0, 255).astype(np.uint8)
+        left = 24 * (number - 8) - 100
+        frame[130:230, max(left, 0) : max(left + 100, 0)] = 255
+        yield frame
+
+
+@pytest.mark.parametrize("name", ["rranet", "rranet-lite"])
+def test_steadying_halves_flicker_and_leaves_no_ghost(name, engines):
+    frames, steady = list(passing_object()), Steady()
+    raw = list(engines(name).map(frames))
+    calm = [steady(frame, clear.copy()) for frame, clear in zip(frames, raw, strict=True)]
+    flicker = [np.abs(np.diff([f[:110].mean() for f in clip])).mean() for clip in (raw, calm)]
+    assert flicker[1] <= flicker[0] / 2
+    # Just behind the object, its path is no further from the empty scene than without steadying.
+    trail = [
+        np.abs(clip[18][130:230, 30:130] - raw[0][130:230, 30:130].astype(float)).mean()
+        for clip in (raw, calm)
+    ]
+    assert trail[1] <= trail[0] + 0.5
+    cut = 255 - frames[0][::-1]
+    assert psnr(steady(cut, engines(name).run(cut)), engines(name).run(cut)) == 100

@@ -1,0 +1,129 @@
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dehaze_export import checkpoints
+from dehaze_export.cli import train_main
+from dehaze_export.training import haze, recipes, scenes
+from dehaze_export.training.batches import Batches
+from dehaze_export.training.cpu_gradients import FastCpuGradients
+from dehaze_export.training.loop import TrainOptions, train
+from dehaze_sdk import DehazeError, bundled, probes
+from dehaze_sdk.pairs import Pair, find_sets
+from support import environment, python, randomised, write_pairs
+
+MAIN = "import sys; from dehaze_export.cli import train_main; sys.exit(train_main())"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_pairs(tmp_path_factory.mktemp("pairs"))
+
+
+def curve(folder, name):
+    return [event.value for event in EventAccumulator(str(folder)).Reload().Scalars(name)]
+
+
+def test_training_learns_and_draws_curves(data, tmp_path):
+    options = TrainOptions(steps=30, batch=2, validation=[data], save_seconds=0.5)
+    assert checkpoints.load(train("rranet", [data], tmp_path, options)).name == "rranet"
+    assert len(curve(tmp_path, "train/loss")) == 30
+    untouched = np.mean(
+        [
+            10 * np.log10(255**2 / np.mean((h - c.astype(float)) ** 2))
+            for h, c in map(Pair.read, find_sets(data)[data])
+        ]
+    )
+    assert curve(tmp_path, "validation/psnr")[-1] > untouched + 1
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe"),
+    [("rranet", "rranet-paper"), ("rranet-lite", "default"), ("mixdehazenet", "default")],
+)
+def test_fine_tuning_starts_from_the_bundled_weights(model, recipe, data, tmp_path):
+    command = f"--model {model} --recipe {recipe} --weights bundled --steps 2 --batch 1".split()
+    assert train_main([*command, "--data", str(data / "clear"), "--output-dir", str(tmp_path)]) == 0
+    tuned, start = (
+        checkpoints.load(path).output_layer.weight
+        for path in (next(tmp_path.glob("*.safetensors")), bundled.checkpoint(model))
+    )
+    assert 0 < (tuned - start).abs().max() < 0.01
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
+    command = ["-c", MAIN, "--data", data, "--steps=16", "--batch=1", "--save-seconds=0"]
+    process = subprocess.Popen(
+        [sys.executable, *command, "--output-dir", tmp_path / "a"], env=environment()
+    )
+    while not (tmp_path / "a" / "state.pt").exists() and process.poll() is None:
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert checkpoints.read_pickle(tmp_path / "a" / "state.pt")["step"] < 16
+    for run in "ab":
+        python(*command, "--output-dir", tmp_path / run)
+    resumed, straight = (checkpoints.load(tmp_path / run / "rranet.safetensors") for run in "ab")
+    torch.testing.assert_close(resumed.state_dict(), straight.state_dict())
+    with pytest.raises(DehazeError, match="other data"):
+        train("rranet", [data / "clear"], tmp_path / "a")
+
+
+def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):
+    script = tmp_path / "run.py"
+    script.write_text(f"""
+import os
+from dehaze_export import checkpoints
+from dehaze_export.training import loop
+fit = loop._Run.fit
+def fit_and_keep(run, validation):
+    fit(run, validation)
+    checkpoints.save(run.network, run.folder / os.environ["RANK"])
+loop._Run.fit = fit_and_keep
+loop.train("rranet", [{str(data)!r}], "out", loop.TrainOptions(batch=1, minutes=0.04))
+""")
+    launch = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d"
+    launch += " --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+    python(*launch.split(), script, cwd=tmp_path, env=environment(GLOO_SOCKET_IFNAME="lo"))
+    first, second = (checkpoints.load(tmp_path / "out" / rank) for rank in "01")
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    assert first.tail.weight.abs().max() > 0
+    assert 2.4 <= checkpoints.read_pickle(tmp_path / "out" / "state.pt")["seconds"] < 30
+
+
+@pytest.mark.parametrize("name", bundled.MODELS)
+def test_fast_gradients_are_the_same_gradients(name):
+    network, image = randomised(name), torch.rand(2, 3, 40, 44)
+    expected = torch.autograd.grad(network(image).square().mean(), list(network.parameters()))
+    with FastCpuGradients():
+        loss = network(image).square().mean()
+    torch.testing.assert_close(
+        torch.autograd.grad(loss, list(network.parameters())), expected, rtol=1e-2, atol=1e-4
+    )
+
+
+def test_batches_are_aligned_and_repeatable(data):
+    pairs = find_sets(data)[data]
+    hazy, clear = Batches(pairs, replace(recipes.get("rranet-paper", ""), patch=(64, 64)), [0])[3]
+    assert ((hazy.clamp_min(90) * 1.6 - 144).clamp_max(255) - clear).abs().max() <= 0.51
+    ours = replace(recipes.get("default", "rranet"), batch=12)
+    first, again = (Batches(pairs, ours, [0])[5] for _ in range(2))
+    assert torch.equal(first[0], again[0])
+    assert 2 <= sum(map(torch.equal, *first)) <= 3  # clear frames are their own truth
+
+
+def test_synthetic_haze_thickens_with_depth_and_spares_the_sky():
+    rng = np.random.default_rng(0)
+    scene = scenes.with_painted_sky(
+        scenes.estimate(probes.sample((320, 240))[..., ::-1].copy()), rng
+    )
+    draws = [haze.invent(scene, rng) for _ in range(50)]
+    transmission = np.mean([draw.transmission for draw in draws], 0)
+    assert transmission[scene.depth < 0.3].mean() > 1.5 * transmission[scene.sky > 0.99].mean()
+    assert all((d.kept / d.transmission)[scene.sky > 0.99].max() < 2.4 for d in draws)
