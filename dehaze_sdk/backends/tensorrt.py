@@ -28,8 +28,8 @@ class TensorRtBackend(GpuBackend):
             raise DehazeError(
                 f"{artefact.path} does not load ({self._log.take()}). It was built with "
                 f"{self.spec.built_with}; this is {library.version(trt)} on "
-                f"{self.cuda.describe()}. A plan must be whole, and built for its TensorRT and GPU. "
-                f"Build it here: dehaze-export --onnx {self.spec.model}.onnx"
+                f"{self.cuda.describe()}. A plan must be whole, and built for its TensorRT "
+                f"and GPU. Build it here: dehaze-export --onnx {self.spec.model}.onnx"
             )
         self._context = self._engine.create_execution_context()
         self._check(self._context is not None, "create a context")

@@ -1,8 +1,8 @@
 """Standard Q/DQ INT8 for the large convolutions: symmetric, as TensorRT requires.
 
 A runtime takes one scale for a whole activation, but a re-parameterised block's channels differ
-widely in range. So each channel is divided by its own range first, and the kernel takes the
-inverse. The multiplication fuses into whatever wrote the tensor.
+widely in range and often lie to one side of zero. So each channel is centred and scaled to [-1, 1]
+first, and the kernel and bias take the inverse. That arithmetic fuses into what wrote the tensor.
 """
 
 import json
@@ -19,10 +19,12 @@ from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.media.photos import find_photos, read_rgb
 from dehaze_sdk.plans import graphs
 
-Ranges = dict[str, np.ndarray]  # by convolution: each input channel's (range, mean)
+Ranges = dict[str, np.ndarray]  # by convolution: each input channel's (low, high, mean)
 MAX_PHOTOS = 48
 _PHOTO_SIDE = 400
-_COVERED = 99.995  # percent of a photo's values; the rest are clipped
+_CLIPPED = 0.02  # percent of values, at each end
+_SAMPLES = 4000  # of each channel, from each photo
+_WORTH_PADDING = 1.6  # how much finer centring must make the steps, where it costs a pass
 
 
 def calibration_frames(folder: Path) -> list[np.ndarray]:
@@ -55,14 +57,16 @@ def _large_convolutions(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 def calibrate(model: onnx.ModelProto, frames: Iterable[np.ndarray]) -> Ranges:
     sources = {node.name: node.input[0] for node in _large_convolutions(model)}
     seen: dict[str, list[np.ndarray]] = {name: [] for name in sources}
+    rng = np.random.default_rng(0)
     for tensors in ranges.observe(model, sorted(set(sources.values())), frames):
         for name, source in sources.items():
             values = tensors[source][0].reshape(tensors[source].shape[1], -1)
-            reach = np.percentile(np.abs(values), _COVERED, axis=1)
-            seen[name].append(np.stack([reach, values.mean(1)]))
-    return {
-        name: np.stack([np.max(rows, 0)[0], np.mean(rows, 0)[1]]) for name, rows in seen.items()
-    }
+            seen[name].append(values[:, rng.integers(values.shape[1], size=_SAMPLES)])
+    found = {}
+    for name, parts in seen.items():
+        values = np.hstack(parts)
+        found[name] = np.vstack([np.percentile(values, [_CLIPPED, 100 - _CLIPPED], 1), values.mean(1)])
+    return found
 
 
 def ranges_to_json(found: Ranges) -> str:
@@ -90,15 +94,26 @@ def quantise(source: onnx.ModelProto, found: Ranges) -> onnx.ModelProto:
 
     for node in graph.node:
         if node.name in found:
-            name, (reach, mean) = node.name, found[node.name]
-            reach = np.maximum(reach, max(reach.max() / 100, 1e-12))[:, None, None]
-            weight = stored[node.input[1]] * reach
-            step = np.maximum(np.abs(weight).max((1, 2, 3), keepdims=True), 1e-20) / 127
-            levels = np.round(weight / step)
-            # The bias takes back what rounding the kernel adds to an average input.
-            drift = ((levels * step - weight) * mean[:, None, None] / reach).sum((1, 2, 3))
+            name, (low, high, mean) = node.name, found[node.name][..., None, None]
+            x, centre, reach = node.input[0], (high + low) / 2, (high - low) / 2
+            pads = next(a.ints for a in node.attribute if a.name == "pads")
+            if any(pads) and np.mean(reach + np.abs(centre)) < _WORTH_PADDING * np.mean(reach):
+                centre, reach = 0 * centre, reach + np.abs(centre)
+            elif any(pads):  # the zeros have to be there before the shift
+                sides = constant(f"{name}.pads", np.array([0, 0, *pads[:2], 0, 0, *pads[2:]]), np.int64)
+                x, pads[:] = emit("Pad", [x, sides], f"{name}.padded"), [0] * 4
+                low, high = np.minimum(low, 0), np.maximum(high, 0)
+                centre, reach = (high + low) / 2, (high - low) / 2
+            reach = np.maximum(reach, max(reach.max() / 100, 1e-12))
+            exact = stored[node.input[1]]
+            step = np.maximum(np.abs(exact * reach).max((1, 2, 3), keepdims=True), 1e-20) / 127
+            levels = np.round(exact * reach / step)
+            # With this bias, an average input gives the exact output despite the rounded kernel.
+            shift = (exact * mean - levels * step * (mean - centre) / reach).sum((1, 2, 3))
 
-            even = emit("Mul", [node.input[0], constant(f"{name}.even", 1 / reach)], f"{name}.x")
+            if centre.any():
+                x = emit("Sub", [x, constant(f"{name}.centre", centre)], f"{name}.centred")
+            even = emit("Mul", [x, constant(f"{name}.even", 1 / reach)], f"{name}.x")
             grid = [constant(f"{name}.scale", 1 / 127), constant(f"{name}.zero", 0, np.int8)]
             quantised = emit("QuantizeLinear", [even, *grid], f"{name}.q")
             node.input[0] = emit("DequantizeLinear", [quantised, *grid], f"{name}.dq")
@@ -108,7 +123,7 @@ def quantise(source: onnx.ModelProto, found: Ranges) -> onnx.ModelProto:
                 constant(f"{name}.zeros", np.zeros(len(step)), np.int8),
             ]
             node.input[1] = emit("DequantizeLinear", kernel, f"{name}.kernel", axis=0)
-            node.input[2] = constant(f"{name}.bias", stored[node.input[2]] - drift)
+            node.input[2] = constant(f"{name}.bias", stored[node.input[2]] + shift)
         nodes.append(node)
     graphs.replace_nodes(graph, nodes)
     return model

@@ -79,5 +79,5 @@ def smooth_noise(rng: np.random.Generator, height: int, width: int) -> np.ndarra
     for _ in range(4):
         amplitude *= 0.42
         field = cv2.resize(field, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
-        field += amplitude * rng.standard_normal(field.shape, np.float32)
+        field = field + amplitude * rng.standard_normal(field.shape, np.float32)
     return cv2.resize(field, (width, height))
