@@ -50,11 +50,8 @@ def _write_photos(folder: Path, frames: list[np.ndarray]) -> Path:
 
 
 def _write_video(path: Path, frames: list[np.ndarray]) -> None:
-    size = (frames[0].shape[1], frames[0].shape[0])
     with open_output(path) as output:
-        writer = VideoWriter(
-            output, av.VideoFrame(*size, "yuv420p"), size, Fraction(1, 30), Fraction(30)
-        )
+        writer = VideoWriter.plain(output, frames[0], Fraction(1, 30))
         for number, frame in enumerate(frames):
             writer.write(frame, number)
 
@@ -72,10 +69,9 @@ def at_size(engine: DehazeEngine, size: Size, folder: Path, budget_ms: float) ->
     run = measure(partial(engine.run, frame), budget_ms / 3000, 1, 0).median_ms
     count = int(np.clip(budget_ms / (run + frame.size / 4e5), 2, 150))
     frames = [np.roll(frame, 3 * number, 1) for number in range(count)]
-    clear: list[np.ndarray] = []
     mapped = clock(lambda: sum(1 for _ in engine.map(frames)))[0]
-    clear += [engine.run(frames[0])]
-    clear += [np.roll(clear[0], 3 * number, 1) for number in range(1, count)]
+    result = engine.run(frame)
+    clear = [np.roll(result, 3 * number, 1) for number in range(count)]
     pairs, clip = _write_photos(folder / "pairs", frames), folder / "in.mp4"
     _write_video(clip, frames)
 

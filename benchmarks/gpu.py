@@ -16,8 +16,8 @@ from typing import Any
 
 from benchmarks import common
 from dehaze_sdk.backends import cuda
-from dehaze_sdk.backends.selection import installed
 from dehaze_sdk.concurrency import cores
+from dehaze_sdk.installs import installed
 from dehaze_sdk.plans import library
 
 CASES = (

@@ -5,26 +5,10 @@ from importlib.util import find_spec
 
 from dehaze_sdk import probes
 from dehaze_sdk.backends import cuda
-from dehaze_sdk.backends.selection import installed
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError, last_line
+from dehaze_sdk.installs import clashes, installed
 from dehaze_sdk.plans import library
-
-# Wheels that unpack into one folder, so that each damages the others. The one to keep is first.
-_RIVALS = {
-    "OpenCV": (
-        "opencv-contrib-python",
-        "opencv-python",
-        "opencv-contrib-python-headless",
-        "opencv-python-headless",
-    ),
-    "ONNX Runtime": (
-        "onnxruntime-gpu",
-        "onnxruntime-openvino",
-        "onnxruntime-directml",
-        "onnxruntime",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +33,7 @@ def examine() -> list[Finding]:
         ("onnxruntime", "cuda", no_gpu or unless(installed("onnxruntime-gpu"), "onnxruntime-gpu")),
         ("tensorrt", "cuda", no_gpu or unless(library.available(), "tensorrt")),
     )
-    findings = _clashes()
+    findings = [Finding(name, "broken", fix) for name, fix in clashes().items()]
     for backend, device, missing in candidates:
         subject = f"{backend} on {device}"
         findings.append(
@@ -76,14 +60,3 @@ def _try(subject: str, backend: str, device: str) -> Finding:
         return Finding(
             subject, "broken", f"{last_line(error)}. Install it again with --force-reinstall."
         )
-
-
-def _clashes() -> list[Finding]:
-    findings = []
-    for library_name, wheels in _RIVALS.items():
-        present = [wheel for wheel in wheels if installed(wheel)]
-        if len(present) > 1:
-            fix = f"pip uninstall -y {' '.join(present)} && pip install {present[0]}"
-            detail = f"{' and '.join(present)} are installed over each other. Run: {fix}"
-            findings.append(Finding(library_name, "broken", detail))
-    return findings

@@ -16,6 +16,8 @@ SCRATCH_PREFIX = ".dehaze-"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden scratch path beside `path`, and move it into place on success."""
+    if path.exists() and not path.is_file():
+        raise DehazeError(f"{path} is not a plain file. Choose another output.")
     scratch = path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

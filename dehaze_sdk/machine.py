@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dehaze_sdk import __version__
 from dehaze_sdk.backends import cuda
-from dehaze_sdk.backends.selection import installed
 from dehaze_sdk.concurrency import cores
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.installs import installed
 
 _PACKAGES = (
     *("numpy", "numba", "openvino", "onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx"),

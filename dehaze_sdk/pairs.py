@@ -10,8 +10,8 @@ import numpy as np
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.media.photos import find_photos, read_rgb
 
-HAZY_NAMES = {"hazy", "haze"}
-CLEAR_NAMES = {"clear", "gt"}
+HAZY_NAMES = {"hazy", "haze", "input"}
+CLEAR_NAMES = {"clear", "gt", "clean", "target"}
 _ROLE_SUFFIX = re.compile(r"[_-](hazy|haze|clear|gt)$", re.IGNORECASE)
 _RESIDE_SUFFIX = re.compile(r"(_[\d.]+){1,2}$")  # 0001_0.8_0.2, 1400_10
 MAX_MARGIN = 32  # SOTS indoor's truths are 20 pixels larger than its inputs

@@ -1,24 +1,17 @@
 """Choosing the backend for an artefact. Only "auto" chooses; anything named is met or raises."""
 
 import re
-from importlib import metadata
 
 from dehaze_sdk.artefact import Artefact
 from dehaze_sdk.backends import cuda, openvino
 from dehaze_sdk.backends.base import Backend
 from dehaze_sdk.errors import DehazeError, check_choice
+from dehaze_sdk.installs import installed
 from dehaze_sdk.plans import library
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino", "aoti")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 _RUNS = {"plan": ("tensorrt",), "pt2": ("aoti",), "onnx": ("tensorrt", "onnxruntime", "openvino")}
-
-
-def installed(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def open_backend(artefact: Artefact, backend: str, device: str, precision: str) -> Backend:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dehaze_sdk.cli.support import execute, new_parser
+from dehaze_sdk.errors import DehazeError
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,8 +58,16 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(arguments: argparse.Namespace) -> int | None:
-    from dehaze_sdk.cli import commands
+    try:
+        from dehaze_sdk.cli import commands
+    except (ImportError, AttributeError) as error:  # even `doctor` needs OpenCV and NumPy
+        from dehaze_sdk.installs import clashes
 
+        fix = " ".join(clashes().values()) or (
+            "Install it again with pip's --force-reinstall; on a Jetson, create the "
+            "environment with --system-site-packages."
+        )
+        raise DehazeError(f"A library does not import ({error}). {fix}") from error
     return commands.BY_NAME[arguments.command](arguments)
 
 

@@ -3,7 +3,6 @@ handles the pixels and this module joins the two.
 """
 
 import re
-import struct
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +76,5 @@ def encode_tiff(pixels: np.ndarray, tags: Image.Exif) -> bytes:
         }
         | ({338: 2} if channels == 4 else {})  # plain alpha
     )
-    try:
-        header = tags.tobytes().removeprefix(b"Exif\0\0")
-    except struct.error as error:
-        raise ValueError("its tags do not fit a TIFF") from error
+    header = tags.tobytes().removeprefix(b"Exif\0\0")
     return header + pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()

@@ -5,7 +5,6 @@ from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 
@@ -76,9 +75,7 @@ def dehaze_live(
             shown = np.hstack([hazy, clear]) if options.compare else clear
             count += 1
             if output is not None:
-                size = (shown.shape[1], shown.shape[0])
-                like = av.VideoFrame(*size, "yuv420p")
-                writer = writer or VideoWriter(output, like, size, _TICK, Fraction(30))
+                writer = writer or VideoWriter.plain(output, shown, _TICK)
                 last_pts = max(last_pts + 1, round((stream.captured_at - start) / _TICK))
                 writer.write(shown, last_pts)
             if window:

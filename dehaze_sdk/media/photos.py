@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,11 +26,14 @@ FORMATS = {
 }
 _ORIENTATION, _XMP, _ICC = 274, 700, 34675
 _EXIF_IFD, _GPS_IFD, _INTEROP_IFD = 34665, 34853, 40965
+_PIXEL_SIDES = (40962, 40963)
 # TIFF tags that say how one file stores its pixels, and would be false in another.
 _LAYOUT_TAGS = {
     *(254, 255, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 280, 281, 284, 317, 320),
     *(322, 323, 324, 325, 330, 332, 338, 339, 340, 341, 347, 529, 530, 532, _XMP, _ICC),
 }
+# Pillow reports damaged pixels and tags as any of these.
+_BAD_DATA = (OSError, ValueError, SyntaxError, EOFError, TypeError, KeyError, struct.error)
 _header_lock = threading.Lock()
 
 
@@ -69,7 +73,7 @@ def read(path: Path) -> Photo:
         raise DehazeError(
             f"{path} is not a JPEG, PNG, TIFF, WebP or BMP photo, or is damaged. Check the file."
         ) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _BAD_DATA as error:
         cause = getattr(error, "strerror", None) or last_line(error)
         raise DehazeError(f"Cannot read {path}: {cause}. Check the path and the file.") from error
 
@@ -121,7 +125,7 @@ def _decode(image: Image.Image, path: Path) -> Photo:
     return Photo(
         pixels,
         exif,
-        None if image.mode == "CMYK" else image.info.get("icc_profile"),
+        None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile"),
         xmp and deep.upright_xmp(xmp),
         image.info.get("dpi"),
         {k: v for k, v in text.items() if not k.startswith(("XML:", "Raw profile type exif"))},
@@ -156,7 +160,7 @@ def write(photo: Photo, path: Path) -> None:
         pixels = pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3]
     try:
         data = _encode(pixels, kind, _options(photo, kind))
-    except (OSError, ValueError) as error:
+    except _BAD_DATA as error:
         raise DehazeError(
             f"Cannot encode {path}: {last_line(error)}. Write a .png or .tif instead."
         ) from error
@@ -177,6 +181,9 @@ def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any]) -> bytes:
 
 def _options(photo: Photo, kind: str) -> dict[str, Any]:
     exif = photo.exif
+    details = exif.get(_EXIF_IFD, {})
+    sides = zip(_PIXEL_SIDES, photo.pixels.shape[1::-1], strict=True)
+    details.update({tag: side for tag, side in sides if tag in details})
     if kind == "TIFF":  # everything is a tag
         exif = Image.Exif()
         exif.update(photo.exif)

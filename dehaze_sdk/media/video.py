@@ -1,4 +1,4 @@
-"""Dehazing a video file. Timestamps are kept, and every other track is copied untouched."""
+"""Dehazing a video file. Timestamps are kept, and audio and subtitles are copied untouched."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

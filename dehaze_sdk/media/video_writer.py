@@ -19,7 +19,8 @@ _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used"
 ENCODERS = dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ts", ".mts"), _H264) | {
     ".webm": _VP9
 }
-_RGB, _BT709, _FULL_RANGE = 0, 1, 2
+_RGB, _BT709 = 0, 1
+_LIMITED_RANGE, _FULL_RANGE = 1, 2
 # swscale's default rounding darkens each round trip by a level or more.
 # Point sampling returns chroma as it came; bilinear gives false colours at 16 bits (FFmpeg 8).
 _EXACT = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -87,6 +88,14 @@ class VideoWriter:
         context.color_primaries, context.color_trc = like.color_primaries, like.color_trc
         if matrix := like.side_data.get("DISPLAYMATRIX"):
             stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
+
+    @classmethod
+    def plain(cls, container: Any, first: np.ndarray, time_base: Fraction) -> "VideoWriter":
+        """For frames that come from no file: 8-bit BT.709."""
+        size = (first.shape[1], first.shape[0])
+        like = av.VideoFrame(*size, "yuv420p")
+        like.colorspace, like.color_range = _BT709, _LIMITED_RANGE
+        return cls(container, like, size, time_base, Fraction(30))
 
     def write(self, bgr: np.ndarray, pts: int, duration: int = 0) -> None:
         context = self.stream.codec_context

@@ -11,7 +11,7 @@ import torch
 from dehaze_export import checkpoints, export
 from dehaze_export.framing import Framed
 from dehaze_sdk import DehazeEngine, bundled, probes
-from dehaze_sdk.backends.selection import installed
+from dehaze_sdk.installs import installed
 from dehaze_sdk.metrics import psnr
 from dehaze_sdk.plans import library
 

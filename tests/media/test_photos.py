@@ -102,7 +102,7 @@ def test_a_full_size_network_keeps_the_extra_bits(engines):
 def drone_photo(orientation, pixels=RGB):
     exif = Image.Exif()
     exif.update({274: orientation, 271: "DJI"})
-    exif[34665] = {36867: "2026:05:01 10:00:00"}
+    exif[34665] = {36867: "2026:05:01 10:00:00", 40962: 96}
     exif[34853] = {1: "N", 2: (IFDRational(47), IFDRational(36), IFDRational(125, 10))}
     return photos.Photo(pixels, exif, PROFILE, XMP)
 
@@ -116,6 +116,7 @@ def test_metadata_survives(deep, source_suffix, target_suffix, through, tmp_path
     exif = result.getexif()
     assert (result.size, exif.get(274, 1), exif[271]) == ((64, 96), 1, "DJI")
     assert exif.get_ifd(34665)[36867] == "2026:05:01 10:00:00"
+    assert exif.get_ifd(34665)[40962] == 64
     assert exif.get_ifd(34853)[2] == (47, 36, 12.5)
     assert result.info["icc_profile"] == PROFILE
     assert b'RelativeAltitude="+80.1"' in result.info["xmp"] and b'"6"' not in result.info["xmp"]

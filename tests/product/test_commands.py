@@ -1,11 +1,12 @@
 import json
+import os
 import sys
 
 import cv2
 import pytest
 
 from dehaze_export.cli import export_main
-from dehaze_sdk import bundled, doctor, machine
+from dehaze_sdk import bundled, installs, machine
 from dehaze_sdk.cli import main
 from support import environment, python
 
@@ -66,11 +67,28 @@ def test_doctor(capsys, monkeypatch):
     assert main(["doctor"]) == 0
     assert "ok      default choice: rranet" in capsys.readouterr().out
     wheels = {"opencv-python", "opencv-python-headless", "onnxruntime", "onnxruntime-gpu"}
-    monkeypatch.setattr(doctor, "installed", wheels.__contains__)
+    monkeypatch.setattr(installs, "installed", wheels.__contains__)
     assert main(["doctor"]) == 1
     printed = capsys.readouterr().out
     assert "pip uninstall -y onnxruntime-gpu onnxruntime && pip install onnxruntime-gpu" in printed
-    assert "opencv-python and opencv-python-headless are installed over each other" in printed
+    assert "opencv-python-headless and opencv-python are installed over each other" in printed
+
+
+def test_doctor_answers_when_opencv_does_not_import():
+    script = """
+import sys
+from dehaze_sdk import cli, installs
+sys.modules["cv2"], sys.stderr = None, sys.stdout
+installs.installed = lambda name: name.startswith("opencv-python")
+assert cli.main(["doctor"]) == 1
+"""
+    assert "pip install opencv-python-headless" in python("-c", script)
+
+
+def test_an_output_that_is_not_a_file_is_left_alone(tmp_path, capsys):
+    os.mkfifo(pipe := tmp_path / "pipe.jpg")
+    assert main(["run", str(bundled.SAMPLE), "-o", str(pipe), "--overwrite"]) == 1
+    assert pipe.is_fifo() and "not a plain file" in capsys.readouterr().err
 
 
 def test_a_boards_power_mode_and_clocks(tmp_path, monkeypatch):

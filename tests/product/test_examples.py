@@ -8,7 +8,6 @@ import subprocess
 import sys
 from fractions import Fraction
 
-import av
 import cv2
 import pytest
 
@@ -30,8 +29,7 @@ def home(tmp_path, monkeypatch):
     write_pairs(tmp_path / "pairs")
     shutil.copytree("pairs/hazy", "photos")
     with open_output(tmp_path / "drive.mp4") as output:
-        like = av.VideoFrame(64, 48, "yuv420p")
-        writer = VideoWriter(output, like, (64, 48), Fraction(1, 30), Fraction(30))
+        writer = VideoWriter.plain(output, probes.sample((64, 48)), Fraction(1, 30))
         for number in range(5):
             writer.write(probes.sample((64, 48)), number)
     return tmp_path

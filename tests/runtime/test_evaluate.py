@@ -35,6 +35,7 @@ def touch(root, names):
     "pairs",
     [
         [("hazy/a.jpg", "clear/a.png")],
+        [("input/a.jpg", "target/a.jpg")],
         [("set/Hazy/01_hazy.png", "set/GT/01_GT.png")],
         [("01_hazy.png", "01_GT.png"), ("02_hazy.png", "02_GT.png")],
         [("hazy/01_outdoor_hazy.JPG", "gt/01_outdoor_GT.jpg")],

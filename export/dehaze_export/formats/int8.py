@@ -65,7 +65,9 @@ def calibrate(model: onnx.ModelProto, frames: Iterable[np.ndarray]) -> Ranges:
     found = {}
     for name, parts in seen.items():
         values = np.hstack(parts)
-        found[name] = np.vstack([np.percentile(values, [_CLIPPED, 100 - _CLIPPED], 1), values.mean(1)])
+        found[name] = np.vstack(
+            [np.percentile(values, [_CLIPPED, 100 - _CLIPPED], 1), values.mean(1)]
+        )
     return found
 
 
@@ -100,7 +102,9 @@ def quantise(source: onnx.ModelProto, found: Ranges) -> onnx.ModelProto:
             if any(pads) and np.mean(reach + np.abs(centre)) < _WORTH_PADDING * np.mean(reach):
                 centre, reach = 0 * centre, reach + np.abs(centre)
             elif any(pads):  # the zeros have to be there before the shift
-                sides = constant(f"{name}.pads", np.array([0, 0, *pads[:2], 0, 0, *pads[2:]]), np.int64)
+                sides = constant(
+                    f"{name}.pads", np.array([0, 0, *pads[:2], 0, 0, *pads[2:]]), np.int64
+                )
                 x, pads[:] = emit("Pad", [x, sides], f"{name}.padded"), [0] * 4
                 low, high = np.minimum(low, 0), np.maximum(high, 0)
                 centre, reach = (high + low) / 2, (high - low) / 2

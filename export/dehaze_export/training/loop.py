@@ -151,7 +151,8 @@ class _Run:
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
             SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
         ):
-            task = bar.add_task(self.network.name, total=1, note="")
+            data = f"{len(self.batches.real)} pairs, {len(self.batches.photos)} clear photos"
+            task = bar.add_task(f"{self.network.name} on {data}", total=1, note="")
             saved_at, clock = self.seconds, time.monotonic()
             for hazy, clear in loader:
                 if self.progress >= 1:
@@ -170,6 +171,8 @@ class _Run:
                         log.add_scalar("validation/psnr", self._validate(validation), self.step)
                     log.flush()
                     saved_at = self.seconds
+        if leads:  # a kill may have come between the last state and its weights
+            checkpoints.save(self.network, self.weights_path)
 
     def _learn(self, hazy: Tensor, clear: Tensor) -> float:
         # With its statistics frozen the network equals its fused form, which is cheaper to run.
@@ -206,7 +209,6 @@ class _Run:
         return image[top : top + h, left : left + w]
 
     def _save(self) -> None:
-        checkpoints.save(self.network, self.weights_path)
         state = {
             "state_dict": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -216,6 +218,7 @@ class _Run:
         }
         with atomic(self.folder / "state.pt") as scratch, scratch.open("wb") as file:
             torch.save(state, file)
+        checkpoints.save(self.network, self.weights_path)
 
     def _resume(self) -> None:
         path = self.folder / "state.pt"
