@@ -70,8 +70,7 @@ def at_size(engine: DehazeEngine, size: Size, folder: Path, budget_ms: float) ->
     count = int(np.clip(budget_ms / (run + frame.size / 4e5), 2, 150))
     frames = [np.roll(frame, 3 * number, 1) for number in range(count)]
     mapped = clock(lambda: sum(1 for _ in engine.map(frames)))[0]
-    result = engine.run(frame)
-    clear = [np.roll(result, 3 * number, 1) for number in range(count)]
+    clear = list(engine.map(frames))
     pairs, clip = _write_photos(folder / "pairs", frames), folder / "in.mp4"
     _write_video(clip, frames)
 

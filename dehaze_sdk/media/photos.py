@@ -6,14 +6,14 @@ import struct
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dehaze_sdk import frames
 from dehaze_sdk.errors import DehazeError, last_line
-from dehaze_sdk.files import write_atomic
+from dehaze_sdk.files import atomic
 from dehaze_sdk.media import deep
 from dehaze_sdk.spec import check_pixels
 
@@ -158,25 +158,32 @@ def write(photo: Photo, path: Path) -> None:
         if pixels[..., -1].min() < np.iinfo(pixels.dtype).max:
             raise DehazeError(f"{path} cannot hold transparency. Write a .png or .tif instead.")
         pixels = pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3]
-    try:
-        data = _encode(pixels, kind, _options(photo, kind))
-    except _BAD_DATA as error:
-        raise DehazeError(
-            f"Cannot encode {path}: {last_line(error)}. Write a .png or .tif instead."
-        ) from error
-    write_atomic(path, data)
+    with atomic(path) as scratch, scratch.open("w+b") as file:
+        try:
+            _encode(pixels, kind, _options(photo, kind), file)
+        except _BAD_DATA as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DehazeError(
+                f"Cannot encode {path}: {last_line(error)}. Write a .png or .tif instead."
+            ) from error
+        # Pillow overlooks a short last write. On a full disk, one more byte raises the error.
+        end = file.seek(0, os.SEEK_END)
+        file.write(b"\0")
+        file.truncate(end)
 
 
-def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any]) -> bytes:
+def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any], file: BinaryIO) -> None:
+    """Pillow lets other threads run only while it writes to a real file."""
     if pixels.dtype != np.uint8 and kind == "TIFF":
-        return deep.encode_tiff(pixels, options["exif"])
-    if pixels.dtype != np.uint8 and kind == "PNG":
-        return deep.encode_png(pixels, _encode(np.zeros((1, 1), np.uint8), kind, options))
-    if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes
-        options = options | {"exif": options["exif"].tobytes()}
-    buffer = io.BytesIO()
-    Image.fromarray(frames.to_uint8(pixels)).save(buffer, kind, **options)
-    return buffer.getvalue()
+        file.write(deep.encode_tiff(pixels, options["exif"]))
+    elif pixels.dtype != np.uint8 and kind == "PNG":
+        _encode(np.zeros((1, 1), np.uint8), kind, options, donor := io.BytesIO())
+        file.write(deep.encode_png(pixels, donor.getvalue()))
+    else:
+        if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes
+            options = options | {"exif": options["exif"].tobytes()}
+        Image.fromarray(frames.to_uint8(pixels)).save(file, kind, **options)
 
 
 def _options(photo: Photo, kind: str) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Steady:
         self._hidden = np.zeros(shape, int)  # frames since each cell last matched its memory
 
     def __call__(self, hazy: np.ndarray, clear: np.ndarray) -> np.ndarray:
-        """Both are contiguous (H, W, 3). `clear` is corrected in place and returned."""
+        """Both are (H, W, 3), and neither is changed."""
         before, after = _cells(hazy), _cells(clear)
         change = before - self._before
         still = np.abs(change).max(2) < _STILL
@@ -43,7 +43,9 @@ class Steady:
         renewed = (self._hidden == 0) | (self._hidden > _PATIENCE)
         self._before[renewed], self._after[renewed] = before[renewed], (after + offset)[renewed]
         planes = offset.transpose(2, 0, 1)
-        return maps.apply(clear, np.concatenate([np.ones_like(planes), planes]), clear)
+        return maps.apply(
+            np.ascontiguousarray(clear), np.concatenate([np.ones_like(planes), planes])
+        )
 
 
 def _cells(frame: np.ndarray) -> np.ndarray:

@@ -1,5 +1,5 @@
-import errno
 import os
+import resource
 import signal
 import sys
 import threading
@@ -69,17 +69,16 @@ def test_names_that_differ_by_case_never_collide(folds, lite, tmp_path, monkeypa
     assert (len(report.written), len(report.failed)) == (2 - folds, folds)
 
 
-def test_a_rerun_finishes_after_a_full_disk_or_a_kill(lite, tmp_path, monkeypatch):
-    source, target, write = fill(tmp_path / "in"), tmp_path / "out", Path.write_bytes
-
-    def fill_up(path, data):
-        write(path, data if path.suffix == ".jpg" else data[:10])
-        if path.suffix != ".jpg":
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fill_up)
-        assert all("No space" in why for why in dehaze_path(lite, source, target).failed.values())
+def test_a_rerun_finishes_after_a_full_disk_or_a_kill(lite, tmp_path):
+    source, target = fill(tmp_path / "in"), tmp_path / "out"
+    whole = dehaze_path(lite, source, tmp_path / "whole").written[0].stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        for room, failures in ((whole - 5, 3), (whole + 5, 2)):  # the JPEG is the smallest
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            assert len(dehaze_path(lite, source, target).failed) == failures
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert listing(target) == ["a.jpg"]
     (target / ".dehaze-0123.png").write_bytes(b"what a kill leaves")
     assert len(dehaze_path(lite, source, target).written) == 2
