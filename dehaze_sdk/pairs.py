@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.files import PathLike
 from dehaze_sdk.media.photos import find_photos, read_rgb
 
 HAZY_NAMES = {"hazy", "haze", "input"}
@@ -48,6 +50,10 @@ def find_sets(folder: Path) -> dict[Path, list[Pair]]:
     if not roles:
         raise DehazeError(f"{folder} holds no photos. Name one with hazy/ and clear/ inside.")
     return {home: _match(roles[home]) for home in sorted(roles)}
+
+
+def find_pairs(folders: Iterable[PathLike]) -> list[Pair]:
+    return [pair for f in folders for pairs in find_sets(Path(f)).values() for pair in pairs]
 
 
 def _place(path: Path, root: Path) -> tuple[Path, str]:

@@ -1,26 +1,35 @@
 """For maintainers: put a trained checkpoint, and the files made from it, into the package.
 
-python -m dehaze_export.bundle runs/rranet/rranet.safetensors CALIBRATION_FOLDER... [--int8]
+python -m dehaze_export.bundle runs/rranet/rranet.safetensors TRAINING_FOLDER... [--int8]
 """
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from dehaze_export import checkpoints, export
 from dehaze_export.formats import int8
+from dehaze_export.training import recipes
+from dehaze_export.training.batches import Batches
 from dehaze_sdk import bundled
 from dehaze_sdk.files import write_atomic
+from dehaze_sdk.pairs import find_pairs
 
 
-def bundle(checkpoint: Path, calibration: list[Path], *, with_int8: bool) -> None:
+def bundle(checkpoint: Path, data: list[Path], *, with_int8: bool) -> None:
     network = checkpoints.load(checkpoint)
     name = network.name
     checkpoints.save(network, bundled.checkpoint(name), half=True)
     path = export(name, formats=["onnx"], output_dir=bundled.ASSETS, say=print).files["onnx"]
-    frames = [frame for folder in calibration for frame in int8.calibration_frames(folder)]
+    # Calibrate on what training saw: real haze, synthetic haze and clear frames.
+    recipe = replace(
+        recipes.get("default", name), batch=96, patch=(320, 240), tiles=1, whole_frame=True
+    )
+    hazy, _ = Batches(find_pairs(data), recipe, [0])[0]
+    frames = hazy.flip(1).permute(0, 2, 3, 1).contiguous().numpy()
     found = int8.calibrate(onnx.load(path), frames)
     write_atomic(bundled.ranges(name), int8.ranges_to_json(found).encode())
     twin = bundled.ASSETS / f"{name}-int8.onnx"
@@ -34,7 +43,7 @@ def bundle(checkpoint: Path, calibration: list[Path], *, with_int8: bool) -> Non
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("calibration", type=Path, nargs="+")
+    parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--int8", action="store_true", help="make INT8 the default on VNNI CPUs")
     arguments = parser.parse_args()
-    bundle(arguments.checkpoint, arguments.calibration, with_int8=arguments.int8)
+    bundle(arguments.checkpoint, arguments.data, with_int8=arguments.int8)

@@ -27,7 +27,7 @@ from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike, atomic
 from dehaze_sdk.metrics import psnr
-from dehaze_sdk.pairs import Pair, find_sets
+from dehaze_sdk.pairs import Pair, find_pairs
 
 VALIDATION_SIDE = 800  # larger validation photos are centre-cropped to this
 
@@ -57,7 +57,7 @@ def train(
 ) -> Path:
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
-    pairs, validation = _collect(data), _collect(options.validation)
+    pairs, validation = find_pairs(data), find_pairs(options.validation)
     if not pairs:
         raise DehazeError("There is no training data. Name a folder with --data.")
     with ExitStack() as stack:
@@ -71,10 +71,6 @@ def train(
         run = _Run(model, pairs, Path(output_dir or Path("runs") / model), options, device)
         run.fit(validation)
         return run.weights_path
-
-
-def _collect(folders: Sequence[PathLike]) -> list[Pair]:
-    return [pair for f in folders for pairs in find_sets(Path(f)).values() for pair in pairs]
 
 
 def _starting_network(model: str, options: TrainOptions) -> Network:
