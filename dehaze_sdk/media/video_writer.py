@@ -23,7 +23,8 @@ _RGB, _BT709 = 0, 1
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 # swscale's default rounding darkens each round trip by a level or more.
 # Point sampling returns chroma as it came; bilinear gives false colours at 16 bits (FFmpeg 8).
-_EXACT = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# The numbers are SWS_ACCURATE_RND and SWS_FULL_CHR_H_INT, which PyAV 17 does not name.
+EXACT = Interpolation.POINT | 0x40000 | 0x2000
 
 
 def is_deep(frame: av.VideoFrame) -> bool:
@@ -37,7 +38,7 @@ def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> n
         *size,
         "bgr48le" if is_deep(frame) else "bgr24",
         src_color_range=frame.color_range,
-        interpolation=_EXACT,
+        interpolation=EXACT,
     )
     return np.ascontiguousarray(converted.to_ndarray())
 
@@ -104,7 +105,7 @@ class VideoWriter:
             format=context.pix_fmt,
             dst_colorspace=context.colorspace,
             dst_color_range=context.color_range,
-            interpolation=_EXACT,
+            interpolation=EXACT,
         )
         frame.pts, frame.time_base, frame.duration = pts, self._time_base, duration
         self._container.mux(self.stream.encode(frame))

@@ -5,11 +5,11 @@ import cv2
 import numpy as np
 import psutil
 import pytest
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from dehaze_sdk import DehazeError, probes
 from dehaze_sdk.media import Steady, dehaze_path
-from dehaze_sdk.media.video_writer import to_bgr
+from dehaze_sdk.media.video_writer import EXACT, to_bgr
 from dehaze_sdk.metrics import psnr
 
 NTSC = [1001 * n for n in range(12)]
@@ -38,7 +38,7 @@ def record(path, times=NTSC, size=(96, 64), pixels="yuv420p", tags=(1, 1), rotat
             format=pixels,
             dst_colorspace=tags[0],
             dst_color_range=tags[1],
-            interpolation=Interpolation.AREA | Interpolation.ACCURATE_RND,
+            interpolation=EXACT,
         )
         for time in times:
             frame.pts, frame.time_base = time, Fraction(1, 30000)
