@@ -70,9 +70,8 @@ def compose(first: Kernel, second: Kernel) -> Kernel:
     `first` must have stride 1. Padding between the two is exact only where `first` is 1x1 and the
     padding copies pixels (reflect or replicate).
     """
-    margin = second.weight.shape[-1] - 1
-    weight = F.conv2d(first.weight.transpose(0, 1), second.weight.flip(2, 3), padding=margin)
-    return Kernel(weight.transpose(0, 1), second.weight.sum((2, 3)) @ first.bias + second.bias)
+    weight = F.conv_transpose2d(second.weight, first.weight)
+    return Kernel(weight, second.weight.sum((2, 3)) @ first.bias + second.bias)
 
 
 def polyphase(full: Kernel) -> Kernel:
