@@ -27,10 +27,14 @@ class Check:
         return f"{self.stage}: {errors or f'built, not run ({self.note})'}"
 
 
+def _frames() -> dict[str, np.ndarray]:
+    return probes.frames() | {"unpadded photo": probes.sample((64, 48))}
+
+
 @dataclass
 class Verifier:
     say: Callable[[str], None]
-    frames: dict[str, np.ndarray] = field(default_factory=probes.frames)
+    frames: dict[str, np.ndarray] = field(default_factory=_frames)
     checks: list[Check] = field(default_factory=list)
 
     def record(self, check: Check) -> None:

@@ -57,6 +57,6 @@ def test_kernels_are_kept_only_when_faster(times, kept, package, tmp_path, monke
 @pytest.mark.parametrize("name", ["rranet-lite", "mixdehazenet-t"])
 def test_the_other_models_trace_for_any_size(name):
     framed = Framed(checkpoints.load(bundled.checkpoint(name)))
-    traced = aoti.capture(framed, (160, 120)).module()
-    frame = probes.sample((67, 41))
-    assert psnr(traced(torch.tensor(frame)[None])[0].numpy(), framed.run(frame)) > 60
+    traced = aoti.capture(framed, (160, 120)).module(check_guards=False)  # as a package runs
+    for frame in (probes.sample((67, 41)), probes.sample((64, 48))):
+        assert psnr(traced(torch.tensor(frame)[None])[0].numpy(), framed.run(frame)) > 60

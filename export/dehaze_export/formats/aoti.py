@@ -28,8 +28,9 @@ def default_precision() -> str:
 def capture(framed: Framed, size: Size) -> ExportedProgram:
     """Trace for any batch and size. Kernels are tuned for frames of `size`."""
     device = next(framed.parameters()).device
-    # Given a batch of one, Inductor compiles code that is wrong for larger ones.
-    example = torch.zeros(2, size[1], size[0], 3, dtype=torch.uint8, device=device)
+    # The compiler takes shortcuts for a batch of one, or for sides that need no padding, and they
+    # are wrong for other frames. So the example is the general case.
+    example = torch.zeros(2, size[1] | 1, size[0] | 1, 3, dtype=torch.uint8, device=device)
     free = dict.fromkeys(range(3), Dim.DYNAMIC)
     return torch.export.export(framed, (example,), dynamic_shapes=[free])
 
