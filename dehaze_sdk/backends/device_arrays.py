@@ -92,7 +92,7 @@ class DeviceFrame:
 
     def __init__(self, cuda: Cuda, shape: tuple[int, ...], stream: int) -> None:
         address = int(cuda.Malloc(math.prod(shape)))
-        weakref.finalize(self, cuda.Free, address)
+        weakref.finalize(self, cuda.Free, address).atexit = False
         self.shape = shape
         self.__cuda_array_interface__ = {
             "version": 3,
