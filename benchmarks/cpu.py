@@ -63,8 +63,8 @@ def _artefacts(model: str, scratch: Path) -> dict[str, tuple[str | Path, str]]:
     from dehaze_export import export
 
     if model in bundled.MODELS:
-        has_twin = bundled.int8_onnx(model) and openvino.has_fast_int8() and openvino.has_bf16()
-        return {"ours": (model, "auto")} | ({"ours, bf16": (model, "bf16")} if has_twin else {})
+        has_twin = bundled.int8_onnx(model) and openvino.has_fast_int8()
+        return {"ours": (model, "auto")} | ({"ours, int8": (model, "int8")} if has_twin else {})
     options = {"formats": ["onnx"], **common.weights_for(model)}
     found = {"ours": (export(model, output_dir=scratch, **options).files["onnx"], "auto")}
     if openvino.has_fast_int8():

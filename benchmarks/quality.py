@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import common
 from benchmarks.dark_channel import dark_channel_prior
 from dehaze_sdk import DehazeEngine, bundled
+from dehaze_sdk.backends import openvino
 from dehaze_sdk.metrics import psnr, ssim
 from dehaze_sdk.pairs import find_sets
 from dehaze_sdk.probes import Run
@@ -22,7 +23,11 @@ def main() -> None:
     results = common.Results(args.json)
     runs: dict[str, Run] = {"untouched input": np.copy, "dark channel prior": dark_channel_prior}
     runs |= {model: DehazeEngine(model).run for model in args.models}
-    exact = {m: DehazeEngine(m, precision="fp32").run for m in args.models if bundled.int8_onnx(m)}
+    exact = {}
+    for model in args.models:
+        if bundled.int8_onnx(model) and openvino.has_fast_int8():
+            runs[f"{model}, int8"] = DehazeEngine(model, precision="int8").run
+            exact[f"{model}, int8"] = DehazeEngine(model, precision="fp32").run
     for home, pairs in find_sets(args.folder).items():
         images = [
             [cv2.cvtColor(image, cv2.COLOR_RGB2BGR) for image in pair.read()] for pair in pairs

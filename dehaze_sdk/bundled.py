@@ -31,7 +31,7 @@ def onnx(name: str) -> Path:
 
 
 def int8_onnx(name: str) -> Path | None:
-    """Only a model whose INT8 scores match its FP32 ones ships this file."""
+    """What `precision="int8"` opens, for a model that ships one."""
     path = _file(name, "-int8.onnx")
     return path if path.exists() else None
 

@@ -49,8 +49,6 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
 
         on_gpu = device != "cpu" and (device != "auto" or _has_onnxruntime_gpu())
         return OnnxRuntimeBackend(artefact, index if on_gpu else None, precision)
-    if precision == "auto" and artefact.int8 and openvino.has_fast_int8():
-        artefact = Artefact.open(artefact.int8)
     return openvino.OpenVinoBackend(artefact, precision)
 
 

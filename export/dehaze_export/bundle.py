@@ -44,6 +44,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("data", type=Path, nargs="+")
-    parser.add_argument("--int8", action="store_true", help="make INT8 the default on VNNI CPUs")
+    parser.add_argument("--int8", action="store_true", help="bundle an INT8 file too")
     arguments = parser.parse_args()
     bundle(arguments.checkpoint, arguments.data, with_int8=arguments.int8)

@@ -38,6 +38,14 @@ def test_both_cpu_runtimes_stay_close_to_fp32(backend, calibrated, engines):
     assert psnr(result, engines("rranet", precision="fp32").run(frame)) > 42
 
 
+@pytest.mark.skipif(not openvino.has_fast_int8(), reason="needs VNNI")
+def test_bundled_int8_runs_only_on_request(engines):
+    default, asked = engines("rranet"), engines("rranet", precision="int8")
+    assert default.precision != asked.precision == "int8"
+    frame = probes.sample((200, 150))
+    assert psnr(asked.run(frame), default.run(frame)) > 42
+
+
 def test_a_bad_result_is_refused(tmp_path, monkeypatch):
     stored = int8.ranges_from_json(bundled.ranges("rranet").read_text())
     monkeypatch.setattr(int8, "ranges_from_json", lambda _: {k: v / 20 for k, v in stored.items()})

@@ -35,7 +35,7 @@ def test_bundled_weights_remove_haze_and_defaults_match_fp32(name, engines):
     hazy = probes.sample((400, 300))
     clear = engines(name).run(hazy)
     assert clear.std() > 1.3 * hazy.std()
-    assert psnr(clear, engines(name, precision="fp32").run(hazy)) > 42
+    assert psnr(clear, engines(name, precision="fp32").run(hazy)) > 45
 
 
 def test_views_give_the_same_as_copies(engine):
