@@ -26,9 +26,10 @@ def main() -> None:
     figure, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
     for model, ms in ours.items():
         axes.plot(1000 / ms, score(model), "o", color="tab:blue", markersize=9)
-        axes.annotate(
-            model, (1000 / ms, score(model)), (8, -4), textcoords="offset points", color="tab:blue"
-        )
+        place: dict[str, Any] = {"xytext": (0, -18), "textcoords": "offset points", "ha": "center"}
+        axes.annotate(model, (1000 / ms, score(model)), color="tab:blue", **place)
+        if slowest := max((r["ms"] for r in timed if r["model"] == model), default=0):
+            axes.hlines(score(model), 1000 / slowest, 1000 / ms, "lightgrey", zorder=0)
     markers = {
         "plain export, OpenVINO": "s",
         "plain export, ONNX Runtime": "^",

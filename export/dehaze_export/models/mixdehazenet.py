@@ -1,4 +1,4 @@
-"""MixDehazeNet (Lu et al., arXiv 2305.17654) as its authors released it.
+"""MixDehazeNet as its authors released it.
 
 Layers have our names; `from_released_key` translates those of the authors' checkpoints.
 """

@@ -1,5 +1,5 @@
 """RRA-Net: Efficient Re-Parameterization Residual Attention Network for Nonhomogeneous Image
-Dehazing (Applied Sciences, 2023). docs/export.md gives our reading of the layers it leaves open.
+Dehazing. docs/export.md gives our reading of the layers it leaves open.
 """
 
 import torch.nn.functional as F
