@@ -28,8 +28,8 @@ def main() -> None:
         axes.plot(1000 / ms, score(model), "o", color="tab:blue", markersize=9)
         place: dict[str, Any] = {"xytext": (0, -18), "textcoords": "offset points", "ha": "center"}
         axes.annotate(model, (1000 / ms, score(model)), color="tab:blue", **place)
-        if slowest := max((r["ms"] for r in timed if r["model"] == model), default=0):
-            axes.hlines(score(model), 1000 / slowest, 1000 / ms, "lightgrey", zorder=0)
+        for eager in (r for r in timed if (r["model"], r["row"]) == (model, "PyTorch eager")):
+            axes.hlines(score(model), 1000 / eager["ms"], 1000 / ms, "lightgrey", zorder=0)
     markers = {
         "plain export, OpenVINO": "s",
         "plain export, ONNX Runtime": "^",
