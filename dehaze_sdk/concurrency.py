@@ -18,6 +18,11 @@ def cores() -> int:
     )
 
 
+def photo_workers() -> int:
+    """One thread has the engine while the others decode and encode. Each holds a photo."""
+    return min(cores() + 1, 8)
+
+
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int = 0
 ) -> Generator[R, None, None]:

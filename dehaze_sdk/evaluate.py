@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from dehaze_sdk.concurrency import cores, ordered_map
+from dehaze_sdk.concurrency import ordered_map, photo_workers
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.files import PathLike, write_atomic
 from dehaze_sdk.media import photos
@@ -98,7 +98,7 @@ def evaluate(engine: DehazeEngine, folder: PathLike) -> Evaluation:
         return found, _sheet_row(found, hazy, result, truth) if pair in shown else None
 
     with progress_bar() as bar:
-        results = ordered_map(score, work, min(cores() + 1, 8))
+        results = ordered_map(score, work, photo_workers())
         done = list(bar.track(results, len(work), description="Scoring"))
     rows = [row for _, row in done if row is not None]
     return Evaluation(repr(engine), [found for found, _ in done], np.vstack(rows))

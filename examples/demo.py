@@ -21,8 +21,7 @@ hazy = cv2.resize(
     cv2.cvtColor(hazy, cv2.COLOR_RGB2BGR), (1600, 1200), interpolation=cv2.INTER_CUBIC
 )
 files = export("rranet", output_dir=folder, say=print).files
-# Without a plan that can run here, the bundled name picks this machine's fastest precision.
-with DehazeEngine(files["plan"] if "plan" in files and gpu_count() else "rranet") as engine:
+with DehazeEngine(files["plan" if "plan" in files and gpu_count() else "onnx"]) as engine:
     cv2.imwrite(str(folder / "before-after.jpg"), cv2.hconcat([hazy, engine.run(hazy)]))
     print_benchmark(benchmark(engine, "1600x1200"))
 print(f"Wrote {folder / 'before-after.jpg'}")

@@ -24,8 +24,9 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
             f"{backend} cannot run {artefact.path.name}. Use {' or '.join(_RUNS[artefact.kind])}."
         )
     device = str(device)
-    index = int(device.partition(":")[2] or 0)
-    if device.startswith("cuda"):
+    kind, _, number = device.partition(":")
+    index = int(number or 0)
+    if kind == "cuda":
         cuda.require_gpu(index, f'device="{device}"')
     if artefact.kind != "onnx":
         return _open_compiled(artefact, device, index, precision)
@@ -38,7 +39,7 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
         artefact = Artefact.open(artefact.int8)
     if backend == "auto":
         backend = _best(device, precision)
-    if (backend, device[:3]) in (("openvino", "cud"), ("tensorrt", "cpu")):
+    if (backend, kind) in (("openvino", "cuda"), ("tensorrt", "cpu")):
         raise DehazeError(f'{backend} does not run on {device} here. Use device="auto".')
     if backend == "tensorrt":
         from dehaze_sdk.backends.plan_cache import open_cached

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dehaze_sdk.concurrency import cores, ordered_map
+from dehaze_sdk.concurrency import ordered_map, photo_workers
 from dehaze_sdk.engine import DehazeEngine, check_strength
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import SCRATCH_PREFIX, read_bytes, write_atomic
 from dehaze_sdk.media import photos
 from dehaze_sdk.progress import progress_bar
-
-_MAX_WORKERS = 8  # each holds a decoded photo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,8 +74,7 @@ def attempt(engine: DehazeEngine, job: Job, options: JobOptions) -> Outcome:
 def on_threads(
     engine: DehazeEngine, options: JobOptions
 ) -> Callable[[list[Job]], Iterable[Outcome]]:
-    """While one thread has the engine, the others decode and encode."""
-    workers = min(cores() + 1, _MAX_WORKERS)
+    workers = photo_workers()
     return lambda jobs: ordered_map(
         lambda job: attempt(engine, job, options), jobs, workers, workers
     )
