@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from dehaze_export.models import Network, build
+from dehaze_export.models.lite import Contrast
 from dehaze_export.models.mixdehazenet import DEPTHS, from_released_key
 from dehaze_sdk.errors import DehazeError, last_line
 from dehaze_sdk.files import PathLike, read_bytes, write_atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "params_ema", "params", "net")
+_CONTRAST = "maps.contrast."
 _PREFIXES = re.compile(r"^((module|_orig_mod)\.)+")
 
 
@@ -34,7 +36,7 @@ def save(network: Network, path: Path, *, half: bool = False) -> None:
 def load(path: PathLike, model: str | None = None) -> Network:
     """Return the network that the file holds, in eval mode. `model` is what the caller expects."""
     path = Path(path)
-    stored = _read_tensors(path)
+    stored = migrate(_read_tensors(path))
     names = {from_released_key(key): key for key in stored}
     network = build(_identify(set(names), path))
     if model not in (None, network.name) and (model, network.name[:-2]) != ("mixdehazenet",) * 2:
@@ -63,6 +65,18 @@ def load(path: PathLike, model: str | None = None) -> Network:
         )
     network.load_state_dict(state)
     return network.eval()
+
+
+def migrate(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Give a format 1 rranet-lite a contrast branch that adds nothing, and can be trained."""
+    if "maps.stem.weight" not in stored or any(key.startswith(_CONTRAST) for key in stored):
+        return stored
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        branch = Contrast().state_dict()
+    return stored | {
+        _CONTRAST + key: value * key.startswith("filters") for key, value in branch.items()
+    }
 
 
 def _identify(keys: set[str], path: Path) -> str:

@@ -130,3 +130,15 @@ def test_a_cut_off_file_is_an_error(save, length, released, tmp_path):
     os.truncate(tmp_path / "w", length)
     with pytest.raises(DehazeError, match=r"empty|cut off|no checkpoint"):
         checkpoints.load(tmp_path / "w")
+
+
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_a_format_1_lite_gives_what_it_gave_and_can_learn_contrast(save, tmp_path):
+    """The output was computed by 0.1.0."""
+    shapes = {k: v.shape for k, v in build("rranet-lite").state_dict().items()}
+    save({k: seeded(k, s) for k, s in shapes.items() if "contrast" not in k}, tmp_path / "w")
+    network = checkpoints.load(tmp_path / "w")
+    result = network(torch.tensor(np.random.RandomState(0).rand(1, 3, 12, 16)).float())
+    assert worst(result.detach(), np.load(DATA / "rranet-lite-format-1.npy")) < 1e-4
+    result.sum().backward()
+    assert network.maps.contrast.mix.weight.grad.std(1).min() > 0

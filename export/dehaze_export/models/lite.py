@@ -13,7 +13,30 @@ from dehaze_sdk.spec import MAX_PIXELS
 THUMBNAIL = (384, 288)  # width, height
 CELL = 4  # thumbnail pixels along the side of one cell of the maps
 WIDTHS = (32, 48, 64, 64)
+STRIDE = CELL * 2 ** (len(WIDTHS) - 1)
 MAX_LOG_GAIN = 2.5
+
+
+class Contrast(nn.Module):
+    """Features from the logarithm of local contrast.
+
+    Haze multiplies contrast by its transmission, so the logarithm of the gain that undoes it is
+    linear in these, however faint the texture.
+    """
+
+    FILTERS = 16
+    FLOOR = 0.008  # half a grey level, on the network's scale
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filters = nn.Conv2d(3, self.FILTERS, CELL, bias=False)
+        self.mix = nn.Conv2d(self.FILTERS, WIDTHS[0], 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        blind_to_flat = self.filters.weight - self.filters.weight.mean((2, 3), keepdim=True)
+        response = F.conv2d(x, blind_to_flat, stride=CELL).abs()
+        local = F.avg_pool2d(response, 3, 1, 1, count_include_pad=False)
+        return self.mix((local + self.FLOOR).log() / 2 + 1.3)
 
 
 class MapNet(nn.Module):
@@ -22,6 +45,7 @@ class MapNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Conv2d(3, WIDTHS[0], CELL, stride=CELL)
+        self.contrast = Contrast()
         self.downs = nn.ModuleList(
             nn.Sequential(nn.Conv2d(fine, coarse, 3, stride=2, padding=1), RepBlock(coarse))
             for fine, coarse in pairwise(WIDTHS)
@@ -33,7 +57,8 @@ class MapNet(nn.Module):
         self.out = nn.Conv2d(WIDTHS[0], 9, 3, padding=1, padding_mode="replicate")
 
     def forward(self, thumbnail: Tensor) -> Tensor:
-        x = F.leaky_relu(self.stem(4 * thumbnail - 2), 0.2)
+        centred = 4 * thumbnail - 2
+        x = F.leaky_relu(self.stem(centred) + self.contrast(centred), 0.2)
         skips = []
         for down in self.downs:
             skips.append(x)
@@ -75,8 +100,8 @@ class RRANetLite(Network):
         return self.maps.out
 
     def forward(self, image: Tensor) -> Tensor:
-        # Training views are cut at the thumbnail's size, and resampling would only blur them.
-        ready = self.training and image.shape[2:] == THUMBNAIL[::-1]
+        # Training views are cut at the thumbnail's scale, and resampling would only blur them.
+        ready = self.training and not any(side % STRIDE for side in image.shape[2:])
         return apply_maps(image, self.maps(image if ready else shrink(image)))
 
     def fold(self) -> nn.Module:
