@@ -25,10 +25,10 @@ def bundle(checkpoint: Path, data: list[Path], *, with_int8: bool) -> None:
     checkpoints.save(network, bundled.checkpoint(name), half=True)
     path = export(name, formats=["onnx"], output_dir=bundled.ASSETS, say=print).files["onnx"]
     # Calibrate on what training saw: real haze, synthetic haze and clear frames.
-    recipe = replace(
-        recipes.get("default", name), batch=96, patch=(320, 240), tiles=1, whole_frame=True
+    stage = replace(
+        recipes.get("default", name)[-1], batch=96, patch=(320, 240), tiles=1, whole_frame=True
     )
-    hazy, _ = Batches(find_pairs(data), recipe, [0])[0]
+    hazy, _ = Batches(find_pairs(data), stage, [0])[0]
     frames = hazy.flip(1).permute(0, 2, 3, 1).contiguous().numpy()
     found = int8.calibrate(onnx.load(path), frames)
     write_atomic(bundled.ranges(name), int8.ranges_to_json(found).encode())

@@ -58,7 +58,7 @@ def train_main(argv: Sequence[str] | None = None) -> int:
     add("--steps", type=int)
     add("--minutes", type=float, help="fit the schedule into this time")
     add("--batch", type=int, help="for each process")
-    add("--rate", type=float, help="the learning rate")
+    add("--rate", type=float, help="the first stage's learning rate; others follow it")
     add("--fp32", dest="mixed_precision", action="store_false", help="no BF16 mixed precision")
     add(
         "--features",
@@ -71,7 +71,7 @@ def train_main(argv: Sequence[str] | None = None) -> int:
 
 
 def _train(arguments: Namespace) -> None:
-    for module in ("torch", "safetensors", "tensorboard"):
+    for module in ("torch", "safetensors", "tensorboard", "pytorch_optimizer"):
         require(module, "export")
     from dehaze_export.training.loop import TrainOptions, train
 

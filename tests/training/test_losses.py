@@ -73,7 +73,7 @@ def test_contrastive_on_a_resnet(tmp_path):
 
 
 def test_the_papers_schedules():
-    rra, mix = recipes.get("rranet-paper", "rranet"), recipes.get("mixdehazenet-paper", "")
+    (rra,), (mix,) = recipes.get("rranet-paper", "rranet"), recipes.get("mixdehazenet-paper", "")
     assert [rate_at(rra, step, 0) for step in (0, 5, 10, 20)] == pytest.approx(
         [6e-4, 9e-4, 12e-4, 6e-4]
     )

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,11 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dehaze_export import checkpoints
 from dehaze_export.cli import train_main
-from dehaze_export.training import haze, recipes, scenes
-from dehaze_export.training.batches import Batches
+from dehaze_export.models import build
+from dehaze_export.training import recipes
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.loop import TrainOptions, train
-from dehaze_sdk import DehazeError, bundled, probes
+from dehaze_export.training.optimizers import Optimizer
+from dehaze_sdk import DehazeError, bundled
 from dehaze_sdk.pairs import Pair, find_sets
 from support import environment, python, randomised, write_pairs
 
@@ -57,8 +57,10 @@ def test_fine_tuning_starts_from_the_bundled_weights(model, recipe, data, tmp_pa
     assert 0 < (tuned - start).abs().max() < 0.01
 
 
-def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
+@pytest.mark.parametrize("model", ["rranet", "rranet-lite"])  # killed under Muon, and under SOAP
+def test_a_killed_run_resumes_to_the_same_weights(model, data, tmp_path):
     command = ["-c", MAIN, "--data", data, "--steps=16", "--batch=1", "--save-seconds=0"]
+    command.append(f"--model={model}")
     process = subprocess.Popen(
         [sys.executable, *command, "--output-dir", tmp_path / "a"], env=environment()
     )
@@ -69,10 +71,10 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
     assert checkpoints.read_pickle(tmp_path / "a" / "state.pt")["step"] < 16
     for run in "ab":
         python(*command, "--output-dir", tmp_path / run)
-    resumed, straight = (checkpoints.load(tmp_path / run / "rranet.safetensors") for run in "ab")
+    resumed, straight = (checkpoints.load(tmp_path / run / "state.pt") for run in "ab")
     torch.testing.assert_close(resumed.state_dict(), straight.state_dict())
     with pytest.raises(DehazeError, match="other data"):
-        train("rranet", [data / "clear"], tmp_path / "a")
+        train(model, [data / "clear"], tmp_path / "a")
 
 
 def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):
@@ -80,6 +82,7 @@ def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):
     script.write_text(f"""
 import os
 from dehaze_export import checkpoints
+from dehaze_export.models import build
 from dehaze_export.training import loop
 fit = loop._Run.fit
 def fit_and_keep(run, validation):
@@ -108,22 +111,25 @@ def test_fast_gradients_are_the_same_gradients(name):
     )
 
 
-def test_batches_are_aligned_and_repeatable(data):
-    pairs = find_sets(data)[data]
-    hazy, clear = Batches(pairs, replace(recipes.get("rranet-paper", ""), patch=(64, 64)), [0])[3]
-    assert ((hazy.clamp_min(90) * 1.6 - 144).clamp_max(255) - clear).abs().max() <= 0.51
-    ours = replace(recipes.get("default", "rranet"), batch=12)
-    first, again = (Batches(pairs, ours, [0])[5] for _ in range(2))
-    assert torch.equal(first[0], again[0])
-    assert 2 <= sum(map(torch.equal, *first)) <= 3  # clear frames are their own truth
+def test_stages_share_the_steps_and_follow_the_rate():
+    stages = recipes.get("default", "rranet")
+    first, second = recipes.resized(stages, 100, 3, 0.01)
+    assert (first.steps + second.steps, first.batch, second.batch, first.rate) == (100, 3, 3, 0.01)
+    assert first.steps / second.steps == pytest.approx(stages[0].steps / stages[1].steps, rel=0.05)
+    assert second.rate / first.rate == pytest.approx(stages[1].rate / stages[0].rate)
+    assert [stage.steps for stage in recipes.resized(stages, 1, None, None)] == [1]
 
 
-def test_synthetic_haze_thickens_with_depth_and_spares_the_sky():
-    rng = np.random.default_rng(0)
-    scene = scenes.with_painted_sky(
-        scenes.estimate(probes.sample((320, 240))[..., ::-1].copy()), rng
-    )
-    draws = [haze.invent(scene, rng) for _ in range(50)]
-    transmission = np.mean([draw.transmission for draw in draws], 0)
-    assert transmission[scene.depth < 0.3].mean() > 1.5 * transmission[scene.sky > 0.99].mean()
-    assert all((d.kept / d.transmission)[scene.sky > 0.99].max() < 2.4 for d in draws)
+@pytest.mark.parametrize("model", ["rranet", "rranet-lite"])
+def test_a_run_saved_by_0_1_0_resumes(model, data, tmp_path):
+    train(model, [data], tmp_path, TrainOptions(steps=1, batch=1))
+    state = checkpoints.read_pickle(tmp_path / "state.pt")
+    del state["optimizer kind"]
+    state["state_dict"] = {k: v for k, v in state["state_dict"].items() if "contrast" not in k}
+    network = build(model)
+    if model == "rranet-lite":
+        del network.maps.contrast
+    state["optimizer"] = Optimizer(network, "muon").state_dict()
+    torch.save(state, tmp_path / "state.pt")
+    train(model, [data], tmp_path, TrainOptions(steps=6, batch=1))
+    assert checkpoints.read_pickle(tmp_path / "state.pt")["step"] == 6

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dehaze_export.training import haze, scenes
-from dehaze_export.training.recipes import Recipe
+from dehaze_export.training import camera, haze, scenes
+from dehaze_export.training.recipes import Stage
 from dehaze_sdk.pairs import Pair
 
 Rng = np.random.Generator
@@ -26,23 +26,23 @@ class View:
     whole frame's, which is what the channel gates will see at inference.
     """
 
-    def __init__(self, shape: tuple[int, ...], recipe: Recipe, rng: Rng) -> None:
+    def __init__(self, shape: tuple[int, ...], stage: Stage, rng: Rng) -> None:
         self.frame = np.array(shape[1::-1], float)
-        self.tiles = recipe.tiles
-        self.tile = np.array(recipe.patch) // recipe.tiles
+        self.tiles = stage.tiles
+        self.tile = np.array(stage.patch) // stage.tiles
         turn = np.diag([rng.choice([-1, 1]), 1])
-        if rng.random() < recipe.turned:
+        if rng.random() < stage.turned:
             turn = turn @ np.linalg.matrix_power(np.array([[0, -1], [1, 0]]), rng.integers(1, 4))
         extent = np.abs(turn) @ self.tile
         widest = self.frame / extent  # the step at which a tile spans the frame
-        if recipe.whole_frame:
+        if stage.whole_frame:
             step = widest * rng.uniform(0.5, 1) ** 0.7 * rng.uniform(0.85, 1, 2)
         else:
-            zoom = 1.0 if rng.random() < 0.4 else np.exp(rng.uniform(*np.log(recipe.zoom)))
+            zoom = 1.0 if rng.random() < 0.4 else np.exp(rng.uniform(*np.log(stage.zoom)))
             step = np.full(2, min(1 / zoom, widest.min()))
         self.linear = step[:, None] * turn
         slack = np.maximum(self.frame - step * extent, 0)
-        corners = np.floor(rng.random((recipe.tiles**2, 2)) * slack)
+        corners = np.floor(rng.random((stage.tiles**2, 2)) * slack)
         self.origins = corners + step * extent / 2 - self.linear @ (self.tile - 1) / 2
 
     def cut(self, layer: np.ndarray) -> np.ndarray:
@@ -64,57 +64,80 @@ class View:
 class Batches(Dataset[tuple[Tensor, Tensor]]):
     """Item `step` is that step's hazy and clear batch, as uint8 (N, 3, H, W)."""
 
-    def __init__(self, pairs: Sequence[Pair], recipe: Recipe, seed: Sequence[int]) -> None:
+    def __init__(self, pairs: Sequence[Pair], stage: Stage, seed: Sequence[int]) -> None:
         self.real = [pair for pair in pairs if pair.hazy != pair.clear]
         self.photos = [pair for pair in pairs if pair.hazy == pair.clear]
-        self.recipe = recipe
+        self.stage = stage
         self.seed = seed
         self._cache: dict[object, Any] = {}
         self._cached_bytes = 0
+        self._worth: dict[Pair, float] = {}
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([*self.seed, step])
         # Evenly spaced draws give every batch nearly the same mix.
-        draws = (np.arange(self.recipe.batch) + rng.random()) / self.recipe.batch
-        samples = np.array([self.sample(draw, rng) for draw in draws])
+        draws = (np.arange(self.stage.batch) + rng.random()) / self.stage.batch
+        kinds, shares = zip(*self.stage.shares.items(), strict=True)
+        chosen = np.searchsorted(np.cumsum(shares), draws * sum(shares))
+        samples = np.array([self.sample(kinds[index], rng) for index in chosen])
         hazy, clear = torch.from_numpy(samples).permute(1, 0, 4, 2, 3).contiguous()
         return hazy, clear
 
-    def sample(self, draw: float, rng: Rng) -> list[np.ndarray]:
-        """`draw` in [0, 1) picks a clear frame, a real pair or synthetic haze, in that order."""
-        recipe = self.recipe
-        if draw < recipe.clear_share:
+    def sample(self, kind: str, rng: Rng) -> list[np.ndarray]:
+        """Return an input and its truth. Where the data cannot give `kind`, another stands in."""
+        if kind == "clear":
             scene = self._scene(rng, 0.25)
-            images = (
-                haze.regrade([View(scene.photo.shape, recipe, rng).cut(scene.photo)], rng, 1) * 2
-            )
-        elif self.real and (not self.photos or draw >= 1 - recipe.real_share):
+            photo = View(scene.photo.shape, self.stage, rng).cut(scene.photo)
+            images = camera.regrade([photo], rng) * 2
+        elif self.real and (kind == "real" or not self.photos):
             images = self._real(rng)
+        elif kind in haze.INVENTED or self.real:
+            images = self._synthetic(kind, rng)
         else:
-            images = self._synthetic(rng)
-        return haze.dim(images, rng) if recipe.regrade and rng.random() < 0.05 else images
+            images = self._synthetic(rng.choice(list(haze.INVENTED)), rng)
+        return camera.dim(images, rng) if self.stage.regrade and rng.random() < 0.05 else images
+
+    def _pair(self, rng: Rng) -> Pair:
+        while True:
+            pair = self.real[rng.integers(len(self.real))]
+            if not self.stage.favour_hard:
+                return pair
+            if pair not in self._worth:
+                self._worth[pair] = _worth(*self._remember(pair, pair.read))
+            if rng.random() < self._worth[pair]:
+                return pair
 
     def _real(self, rng: Rng) -> list[np.ndarray]:
-        pair = self.real[rng.integers(len(self.real))]
+        pair = self._pair(rng)
         whole = self._remember(pair, pair.read)
-        view = View(whole[0].shape, self.recipe, rng)
+        view = View(whole[0].shape, self.stage, rng)
         hazy, clear = (view.cut(image) for image in whole)
-        if not self.recipe.regrade or rng.random() < 0.3:
+        if not self.stage.regrade or rng.random() < 0.3:
             return [hazy, clear]
         if rng.random() < 0.35:  # thin the haze unevenly
             amount = np.clip(0.85 + 0.3 * scenes.smooth_noise(rng, 48, 64), 0.1, 1)
             amount = view.cut(amount)
             hazy = cv2.blendLinear(hazy, clear, amount, 1 - amount)
-        return haze.regrade([hazy, clear], rng, 1)
+        return camera.regrade([hazy, clear], rng)
 
-    def _synthetic(self, rng: Rng) -> list[np.ndarray]:
-        scene = self._scene(rng, 0.45)
-        view = View(scene.photo.shape, self.recipe, rng)
-        (photo,) = haze.regrade([view.cut(scene.photo)], rng, 1)
-        transmission, kept, airlight = haze.invent(scene, rng)
-        hazy = haze.apply(photo, view.cut(transmission), airlight)
-        clear = photo if kept.min() == 1 else haze.apply(photo, view.cut(kept), airlight)
-        return [haze.degrade(hazy, rng), clear]
+    def _synthetic(self, kind: str, rng: Rng) -> list[np.ndarray]:
+        if kind == "borrowed":
+            scene, pair = self._scene(rng, 0), self._pair(rng)
+            plume = self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))
+            air = haze.borrow(plume, scene, rng)
+        else:
+            scene = self._scene(rng, 0.45)
+            air = haze.INVENTED[kind](scene, rng)
+        view = View(scene.photo.shape, self.stage, rng)
+        (photo,) = camera.regrade([view.cut(scene.photo)], rng)
+        airlight = view.cut(air.airlight)
+        if kind == "fog":  # the fog lights the scene, so little in it is brighter
+            photo = cv2.convertScaleAbs(photo, alpha=min(1, airlight.mean() / 220))
+        hazy, clear = (
+            photo if t.min() == 1 else haze.apply(photo, view.cut(t), airlight, linear=air.linear)
+            for t in (air.transmission, air.kept)
+        )
+        return [(camera.share_online if kind == "fog" else camera.degrade)(hazy, rng), clear]
 
     def _scene(self, rng: Rng, painted_share: float) -> scenes.Scene:
         """Draw a clear photo, or now and then the truth of a real pair."""
@@ -143,3 +166,9 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             self._cache[key] = value
             self._cached_bytes += sum(array.nbytes for array in value)
         return value
+
+
+def _worth(hazy: np.ndarray, clear: np.ndarray) -> float:
+    """The chance that a drawn pair is used: higher for thick haze, and for a large photo."""
+    error = cv2.norm(hazy, clear, cv2.NORM_L2SQR) / hazy.size / 255**2
+    return float(np.clip(error / 0.06, 0.2, 1) * np.clip(max(hazy.shape) / 1600, 0.5, 1))

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -85,15 +86,15 @@ def _starting_network(model: str, options: TrainOptions) -> Network:
     return network
 
 
-def _fit_recipe(model: str, options: TrainOptions) -> recipes.Recipe:
-    recipe = recipes.get(options.recipe, model)
-    if options.weights is not None and options.recipe == "default":
-        recipe = replace(recipe, rate=recipe.rate / 5)
-    chosen = {name: getattr(options, name) for name in ("steps", "batch", "rate", "minutes")}
-    for name, value in chosen.items():
+def _fit_recipe(model: str, options: TrainOptions) -> list[recipes.Stage]:
+    for name in ("steps", "batch", "rate", "minutes"):
+        value = getattr(options, name)
         if value is not None and not value > 0:
             raise DehazeError(f"--{name} is {value}. Give a number above zero.")
-    return replace(recipe, **{k: v for k, v in chosen.items() if v and k != "minutes"})
+    stages = recipes.get(options.recipe, model)
+    if options.weights is not None and options.recipe == "default":
+        stages = (replace(stages[-1], rate=stages[-1].rate / 2),)
+    return recipes.resized(stages, options.steps, options.batch, options.rate)
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -112,13 +113,12 @@ class _Run:
         device: torch.device,
     ) -> None:
         self.network = _starting_network(model, options).to(device).train()
-        self.recipe = _fit_recipe(self.network.name, options)
-        self.folder, self.options, self.device = folder, options, device
+        self.stages = _fit_recipe(self.network.name, options)
+        self.steps = sum(stage.steps for stage in self.stages)
+        self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
         self.weights_path = folder / f"{self.network.name}.safetensors"
         self.rank = dist.get_rank() if dist.is_initialized() else 0
-        self.batches = Batches(pairs, self.recipe, (options.seed, self.rank))
-        self.objective = Objective(self.recipe.losses, options.features).to(device)
-        self.optimizer = Optimizer(self.network, self.recipe.optimizer)
+        self.optimizer = Optimizer(self.network, self.stages[0].optimizer)
         self.bf16 = options.mixed_precision and _has_bf16(device)
         self.identity = {
             "model": self.network.name,
@@ -132,28 +132,20 @@ class _Run:
     @property
     def progress(self) -> float:
         by_time = self.seconds / (60 * self.options.minutes) if self.options.minutes else 0
-        return max(self.step / self.recipe.steps, by_time)
+        return max(self.step / self.steps, by_time)
 
     def fit(self, validation: list[Pair]) -> None:
-        loader = DataLoader(
-            self.batches,
-            batch_size=None,
-            sampler=range(self.step, self.recipe.steps),
-            num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,
-        )
         columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
         leads = self.rank == 0
         with (
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
             SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
         ):
-            data = f"{len(self.batches.real)} pairs, {len(self.batches.photos)} clear photos"
+            photos = sum(pair.hazy == pair.clear for pair in self.pairs)
+            data = f"{len(self.pairs) - photos} pairs, {photos} clear photos"
             task = bar.add_task(f"{self.network.name} on {data}", total=1, note="")
             saved_at, clock = self.seconds, time.monotonic()
-            for hazy, clear in loader:
-                if self.progress >= 1:
-                    break
-                loss = self._learn(hazy.to(self.device) / 255, clear.to(self.device) / 255)
+            for loss in self._losses():
                 self.step += 1
                 now = time.monotonic()
                 self.seconds, clock = _agreed(self.seconds + now - clock), now
@@ -170,22 +162,46 @@ class _Run:
         if leads:  # a kill may have come between the last state and its weights
             checkpoints.save(self.network, self.weights_path)
 
-    def _learn(self, hazy: Tensor, clear: Tensor) -> float:
+    def _losses(self) -> Iterator[float]:
+        """Take each step that is left, through every stage."""
+        ends = [steps / self.steps for steps in accumulate(stage.steps for stage in self.stages)]
+        for stage, (start, end) in zip(self.stages, pairwise([0, *ends]), strict=True):
+            if self.progress >= end:
+                continue
+            if self.optimizer.kind != stage.optimizer:
+                self.optimizer = Optimizer(self.network, stage.optimizer)
+            objective = Objective(stage.losses, self.options.features).to(self.device)
+            for batch in DataLoader(
+                Batches(self.pairs, stage, (self.options.seed, self.rank)),
+                batch_size=None,
+                sampler=range(self.step, self.steps),
+                num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,
+            ):
+                loss = self._differentiate(stage, objective, batch)
+                done = (self.progress - start) / (end - start)
+                self.optimizer.step(rate_at(stage, self.step, done))
+                yield loss
+                if self.progress >= end:
+                    break
+
+    def _differentiate(
+        self, stage: recipes.Stage, objective: Objective, batch: Sequence[Tensor]
+    ) -> float:
+        hazy, clear = (images.to(self.device) / 255 for images in batch)
         # With its statistics frozen the network equals its fused form, which is cheaper to run.
-        forward = self.network.fold() if self.recipe.frozen_norm else self.network
+        forward = self.network.fold() if stage.frozen_norm else self.network
         with (
             torch.autocast(self.device.type, torch.bfloat16, self.bf16),
             FastCpuGradients() if self.device.type == "cpu" else nullcontext(),
         ):
             result = forward(hazy)
-        loss = self.objective(result.float(), clear, hazy)
+        loss = objective(result.float(), clear, hazy)
         self.network.zero_grad()
         loss.backward()
         if dist.is_initialized():
             _average([p.grad for p in self.network.parameters() if p.grad is not None])
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 0.5).isfinite():
             raise DehazeError(f"Training diverged at step {self.step}. Run it with a lower --rate.")
-        self.optimizer.step(rate_at(self.recipe, self.step, self.progress))
         return float(loss.detach())
 
     def _validate(self, pairs: list[Pair]) -> float:
@@ -208,6 +224,7 @@ class _Run:
         state = {
             "state_dict": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
+            "optimizer kind": self.optimizer.kind,
             "run": self.identity,
             "step": self.step,
             "seconds": self.seconds,
@@ -230,8 +247,13 @@ class _Run:
                 raise DehazeError(
                     f"{self.folder} holds a run with other {name}. Choose another --output-dir."
                 )
-        self.network.load_state_dict(state["state_dict"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.network.load_state_dict(checkpoints.migrate(state["state_dict"]))
+        # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
+        unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
+        kind = state.get("optimizer kind", unnamed)
+        if kind in {stage.optimizer for stage in self.stages}:
+            self.optimizer = Optimizer(self.network, kind)
+            self.optimizer.load_state_dict(state["optimizer"])
         self.step, self.seconds = state["step"], state["seconds"]
 
 

@@ -1,4 +1,4 @@
-"""A recipe's optimiser and learning rate."""
+"""A stage's optimiser and learning rate."""
 
 import math
 from typing import Any
@@ -6,26 +6,28 @@ from typing import Any
 import torch
 
 from dehaze_export.models import Network
-from dehaze_export.training.recipes import Recipe
+from dehaze_export.training.recipes import Stage
+from dehaze_sdk.errors import require
 
 CYCLE_STEPS = 10  # RRA-Net's rate doubles over this many steps, and falls back over as many
 # At the full rate the output layer's steps are so noisy that the gates before it learn to shut.
 OUTPUT_RATE = 0.05
 
 
-def rate_at(recipe: Recipe, step: int, progress: float) -> float:
+def rate_at(stage: Stage, step: int, progress: float) -> float:
     """`progress` runs from 0 to 1, by steps or by the time budget."""
-    if recipe.schedule == "cyclic":
-        return recipe.rate * (2 - abs(step % (2 * CYCLE_STEPS) / CYCLE_STEPS - 1))
-    if recipe.schedule == "cosine":
-        return recipe.rate * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
-    return recipe.rate * min(0.02 + progress / 0.02, 1, (1 - progress) / 0.7)
+    if stage.schedule == "cyclic":
+        return stage.rate * (2 - abs(step % (2 * CYCLE_STEPS) / CYCLE_STEPS - 1))
+    if stage.schedule == "cosine":
+        return stage.rate * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
+    return stage.rate * min(0.02 + progress / 0.02, 1, (1 - progress) / 0.7)
 
 
 class Optimizer:
-    """Adam or AdamW; or Muon for the wide kernels with AdamW for the rest."""
+    """Adam, AdamW or SOAP; or Muon for the wide kernels with AdamW for the rest."""
 
     def __init__(self, network: Network, kind: str) -> None:
+        self.kind = kind
         parameters = list(network.parameters())
         wide = [p for p in parameters if p.ndim == 4 and min(p.shape[:2]) >= 16]
         # torch's Muon takes matrices only, so it gets flat views of the kernels' storage.
@@ -42,6 +44,16 @@ class Optimizer:
                 torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True),
                 torch.optim.Muon(
                     list(self.views.values()), weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
+                ),
+            ]
+        elif kind == "soap":
+            # SOAP whitens a kernel's gradient, so faint texture is learned as fast as brightness.
+            kernels = [p for p in rest if p.ndim == 4 and min(len(p), p[0].numel()) > 1]
+            rest = [p for p in rest if p not in set(kernels)]
+            self.parts = [
+                torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
+                require("pytorch_optimizer", "export").SOAP(
+                    kernels, betas=(0.95, 0.99), weight_decay=0.02, precondition_frequency=20
                 ),
             ]
         else:

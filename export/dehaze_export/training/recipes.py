@@ -1,6 +1,10 @@
-"""Training recipes as data: the two papers', and ours for each model."""
+"""Training recipes as data: the two papers', and ours for each model.
+
+A recipe is one or more stages. Each has its own data, optimiser and whole rate schedule.
+"""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Literal
 
 from dehaze_export.models.lite import THUMBNAIL
@@ -8,25 +12,28 @@ from dehaze_sdk.errors import DehazeError
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Stage:
     steps: int
     batch: int  # for each process
     patch: tuple[int, int]  # width, height
     losses: dict[str, float]  # names in losses.py, with their weights
-    optimizer: Literal["adam", "adamw", "muon"]
+    optimizer: Literal["adam", "adamw", "muon", "soap"]
     rate: float
     schedule: Literal["cyclic", "cosine", "trapezoid"]
+    # Of a batch: "clear" frames that must pass unchanged, "real" pairs, haze "borrowed" from a real
+    # pair for another scene, and the kinds that haze.py invents.
+    shares: dict[str, float]
     tiles: int = 1  # a patch is a mosaic of tiles x tiles crops of one frame
     whole_frame: bool = False  # a patch is most of a frame, resized
     zoom: tuple[float, float] = (1, 1)
     turned: float = 0.75  # the share of patches rotated by quarter turns
     regrade: bool = False  # vary exposure, colour and haze strength
-    clear_share: float = 0  # frames that must pass unchanged
-    real_share: float = 0.5  # real pairs, where there are clear photos too
+    favour_hard: bool = False  # draw thickly hazed and large pairs more often
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
 
-_OURS = Recipe(
+# The full-size networks learn plain haze on small patches first, and then the hard cases.
+_PLAIN = Stage(
     steps=17_000,
     batch=8,
     patch=(112, 112),
@@ -34,22 +41,44 @@ _OURS = Recipe(
     optimizer="muon",
     rate=2e-3,
     schedule="trapezoid",
+    shares={"clear": 17, "veil": 21, "mist": 7.5, "smoke": 9.5, "real": 45},
     tiles=2,
     zoom=(0.45, 1.6),
     turned=0.15,
     regrade=True,
-    clear_share=0.17,
-    real_share=0.45,
     frozen_norm=True,
 )
-_OURS_BY_FAMILY = {
-    "rranet": _OURS,
-    "rranet-lite": replace(_OURS, steps=10_000, patch=THUMBNAIL, tiles=1, whole_frame=True),
-    "mixdehazenet": replace(_OURS, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
+_HARD = replace(
+    _PLAIN,
+    steps=24_000,
+    patch=(128, 128),
+    optimizer="soap",
+    rate=1e-3,
+    shares={"clear": 8, "veil": 12, "mist": 3, "fog": 13, "smoke": 3, "borrowed": 18, "real": 43},
+    zoom=(0.5, 1.8),
+    favour_hard=True,
+)
+# rranet-lite sees enough of a scene to learn it by heart, so it gets more borrowed haze.
+_LITE = replace(
+    _HARD,
+    shares={"clear": 8, "veil": 16, "mist": 3, "fog": 11, "smoke": 3, "borrowed": 29, "real": 30},
+    tiles=1,
+)
+_OURS = {
+    "rranet": (_PLAIN, _HARD),
+    "rranet-lite": (
+        replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
+        replace(_LITE, steps=7_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
+    ),
+    "mixdehazenet": (
+        replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
+        replace(_HARD, steps=4_000, batch=6, patch=(96, 96), rate=6e-4),
+    ),
 }
+_PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
 _PAPERS = {
     # The paper gives neither its batch size nor the weights of its two extra losses.
-    "rranet-paper": Recipe(
+    "rranet-paper": Stage(
         steps=500_000,
         batch=16,
         patch=(128, 128),
@@ -57,9 +86,10 @@ _PAPERS = {
         optimizer="adam",
         rate=6e-4,
         schedule="cyclic",
+        shares=_PAPER_SHARES,
     ),
     # 500 epochs of RESIDE-IN's 13,990 pairs, at a batch size of our choosing.
-    "mixdehazenet-paper": Recipe(
+    "mixdehazenet-paper": Stage(
         steps=437_000,
         batch=16,
         patch=(256, 256),
@@ -67,15 +97,34 @@ _PAPERS = {
         optimizer="adamw",
         rate=2e-4,
         schedule="cosine",
+        shares=_PAPER_SHARES,
         turned=0,
     ),
 }
 NAMES = ("default", *_PAPERS)
 
 
-def get(name: str, model: str) -> Recipe:
+def get(name: str, model: str) -> tuple[Stage, ...]:
     if name == "default":
-        return _OURS_BY_FAMILY.get(model, _OURS_BY_FAMILY["mixdehazenet"])
+        return _OURS.get(model, _OURS["mixdehazenet"])
     if name not in _PAPERS:
         raise DehazeError(f"There is no recipe named {name!r}. Choose from {', '.join(NAMES)}.")
-    return _PAPERS[name]
+    return (_PAPERS[name],)
+
+
+def resized(
+    stages: tuple[Stage, ...], steps: int | None, batch: int | None, rate: float | None
+) -> list[Stage]:
+    """Share `steps` among the stages as they share their own. `rate` is the first stage's."""
+    ends = [0, *accumulate(stage.steps for stage in stages)]
+    ends = [end * (steps or ends[-1]) // ends[-1] for end in ends]
+    return [
+        replace(
+            stage,
+            steps=end - start,
+            batch=batch or stage.batch,
+            rate=stage.rate * rate / stages[0].rate if rate else stage.rate,
+        )
+        for stage, (start, end) in zip(stages, pairwise(ends), strict=True)
+        if end > start
+    ]

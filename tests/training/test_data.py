@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from dehaze_export.training import haze, recipes, scenes
+from dehaze_export.training.batches import Batches
+from dehaze_sdk import probes
+from dehaze_sdk.pairs import find_pairs
+from support import write_pairs
+
+HARD = recipes.get("default", "rranet")[-1]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_pairs(tmp_path_factory.mktemp("pairs"))
+
+
+@pytest.fixture(scope="module")
+def scene():
+    plain = scenes.estimate(probes.sample((320, 240))[..., ::-1].copy())
+    return scenes.with_painted_sky(plain, np.random.default_rng(0))
+
+
+def test_batches_are_aligned_and_repeatable(data):
+    pairs, (paper,) = find_pairs([data]), recipes.get("rranet-paper", "")
+    hazy, clear = Batches(pairs, replace(paper, patch=(64, 64)), [0])[3]
+    assert ((hazy.clamp_min(90) * 1.6 - 144).clamp_max(255) - clear).abs().max() <= 0.51
+    first, again = (Batches(pairs, replace(HARD, batch=25), [0])[5] for _ in range(2))
+    assert torch.equal(first[0], again[0])
+    assert sum(map(torch.equal, *first)) == 2  # clear frames are their own truth
+
+
+@pytest.mark.parametrize("kind", sorted(HARD.shares.keys() - {"clear"}))
+@pytest.mark.parametrize("with_pairs", [True, False])
+def test_every_kind_of_haze_lowers_contrast(kind, with_pairs, data, tmp_path):
+    cv2.imwrite(str(tmp_path / "photo.png"), find_pairs([data])[0].read()[1])
+    pairs = find_pairs([tmp_path, data] if with_pairs else [tmp_path])
+    hazy, clear = Batches(pairs, replace(HARD, shares={kind: 1}), [0])[0]
+    assert hazy.float().diff().abs().mean() < 0.85 * clear.float().diff().abs().mean()
+
+
+@pytest.mark.parametrize("invent", [haze.veil, haze.mist, haze.fog])
+def test_haze_thickens_with_depth_and_the_sky_keeps_it(invent, scene):
+    draws = [invent(scene, np.random.default_rng(seed)) for seed in range(30)]
+    transmission, sky = np.mean([draw.transmission for draw in draws], 0), scene.sky > 0.99
+    assert transmission[scene.depth < 0.3].mean() > 1.3 * transmission[sky].mean()
+    assert all((draw.kept - draw.transmission)[sky].max() < 0.41 for draw in draws)
+
+
+def test_a_pair_gives_back_the_haze_that_made_it():
+    rng = np.random.default_rng(0)
+    clear = cv2.resize(rng.integers(0, 170, (72, 96, 3), np.uint8), (192, 144))
+    density = np.tile(np.linspace(0.4, 2, 192, dtype=np.float32), (144, 1))
+    airlight = np.full_like(clear, (190, 200, 220))
+    plume = haze.measure(haze.apply(clear, np.exp(-density), airlight, linear=True), clear)
+    assert np.abs(plume.density - density).mean() < 0.1
+    assert np.abs(255 * plume.airlight - airlight).mean() < 6
+
+
+def test_thick_haze_is_drawn_more_often(tmp_path):
+    for role, levels in (("hazy", (10, 200)), ("clear", (0, 100))):
+        (tmp_path / role).mkdir()
+        for number, level in enumerate(levels):
+            cv2.imwrite(str(tmp_path / role / f"{number}.png"), np.full((40, 40), level, np.uint8))
+    stage = replace(HARD, batch=300, patch=(8, 8), shares={"real": 1}, regrade=False)
+    hazy, _ = Batches(find_pairs([tmp_path]), stage, [0])[0]
+    assert 0.75 < (hazy == 200).float().mean() < 0.92  # five in six
