@@ -84,6 +84,7 @@ def quantise(source: onnx.ModelProto, found: Ranges) -> onnx.ModelProto:
     model.CopyFrom(source)
     graph = model.graph
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    concatenated = {node.output[0] for node in graph.node if node.op_type == "Concat"}
     nodes = []
 
     def constant(name: str, values: np.ndarray | float, dtype: type = np.float32) -> str:
@@ -118,6 +119,10 @@ def quantise(source: onnx.ModelProto, found: Ranges) -> onnx.ModelProto:
             if centre.any():
                 x = emit("Sub", [x, constant(f"{name}.centre", centre)], f"{name}.centred")
             even = emit("Mul", [x, constant(f"{name}.even", 1 / reach)], f"{name}.x")
+            if node.input[0] in concatenated:
+                # OpenVINO 2026.5 moves QuantizeLinear above a Concat, and then convolves wrongly.
+                # A floor below the lowest level changes nothing, and keeps it in place.
+                even = emit("Max", [even, constant(f"{name}.floor", -2)], f"{name}.floored")
             grid = [constant(f"{name}.scale", 1 / 127), constant(f"{name}.zero", 0, np.int8)]
             quantised = emit("QuantizeLinear", [even, *grid], f"{name}.q")
             node.input[0] = emit("DequantizeLinear", [quantised, *grid], f"{name}.dq")
