@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from dehaze_sdk import DehazeEngine
 from dehaze_sdk.backends import cuda
+from dehaze_sdk.jit import target
+from dehaze_sdk.jit.fields import Unsupported
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -31,3 +33,12 @@ def engines():
 @pytest.fixture
 def lite(engines):
     return engines("rranet-lite")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    """What our kernels are compiled for. Tests that ask for it skip where they cannot run."""
+    try:
+        return target.host()
+    except Unsupported as error:
+        pytest.skip(error.args[0])

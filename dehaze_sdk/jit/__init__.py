@@ -1,0 +1,1 @@
+"""Our CPU kernels: Python that LLVM compiles for the graph at hand. See docs/architecture.md."""

@@ -1,0 +1,156 @@
+"""Direct convolutions. Each gives a few channels at a time, and leaves them in registers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from dehaze_sdk.jit.fields import Field, Kernel
+from dehaze_sdk.jit.layout import GROUP, PLANE, SPOTS, Block, Layout, Scope, Spot
+from dehaze_sdk.jit.vectors import INTS, LANES, Index, Memory, Value
+from dehaze_sdk.jit.windows import Window
+from dehaze_sdk.jit.words import Words, multiply
+
+
+def in_groups(array: np.ndarray, size: int) -> np.ndarray:
+    """Split the outputs, on the first axis, into groups, and put each group's on the last axis."""
+    padded = np.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
+    return np.moveaxis(padded.reshape(-1, size, *array.shape[1:]), 1, -1)
+
+
+class Direct(ABC):
+    def __init__(self, layout: Layout, kernel: Kernel, words: Words, packed: np.ndarray) -> None:
+        """`packed` has a row of words for each output, in the order that `_sum` reads them."""
+        self.kernel, self.words, self._each = kernel, words, packed[0].size
+        self._weights = layout.constant(in_groups(packed, GROUP))
+        self._bias = layout.constant(kernel.bias)
+        self._steps = None if kernel.steps is None else layout.constant(kernel.steps)
+
+    def block(self, scope: Scope, spots: Sequence[Spot], channel: Index, count: int) -> Block:
+        biases = [(scope.constants + channel + (self._bias + n)).spread() for n in range(count)]
+        starts = biases if self._steps is None else [scope.code.constant(0, INTS)] * count
+        weights = scope.constants + (channel * self._each + self._weights)
+        block: Block = [[] for _ in range(count)]
+        together = scope.target.accumulators // GROUP
+        for first in range(0, SPOTS, together):
+            sums = [start for start in starts for _ in range(together)]
+            self._sum(scope, sums, spots, range(first, first + together), weights, channel)
+            for n in range(count):
+                block[n] += sums[n * together : (n + 1) * together]
+        if self._steps is not None:
+            for n, bias in enumerate(biases):
+                step = (scope.constants + channel + (self._steps + n)).spread()
+                block[n] = [total.to_floats() * step + bias for total in block[n]]
+        return block
+
+    @abstractmethod
+    def _sum(
+        self,
+        scope: Scope,
+        sums: list[Value],
+        spots: Sequence[Spot],
+        chosen: range,
+        weights: Memory,
+        channel: Index,
+    ) -> None: ...
+
+
+class Pointwise(Direct):
+    """A 1x1. Its inputs are packed one after another into scratch, at `operands`."""
+
+    def __init__(self, layout: Layout, field: Field, words: Words) -> None:
+        ends = list(accumulate(source.channels for source in field.inputs))
+        parts = np.split(field.detail.weight[:, :, 0, 0], ends[:-1], 1)
+        packed = [words.pack_array(part) for part in parts]
+        super().__init__(layout, field.detail, words, np.hstack(packed))
+        self.operands = [layout.scratch(part.shape[1] * PLANE) for part in packed]
+
+    def _sum(
+        self,
+        scope: Scope,
+        sums: list[Value],
+        spots: Sequence[Spot],
+        chosen: range,
+        weights: Memory,
+        channel: Index,
+    ) -> None:
+        for word in scope.code.range(0, self._each, carry=sums):
+            plane = scope.scratch + (word * PLANE + self.operands[0])
+            operands = [plane + spot * LANES for spot in chosen]
+            multiply(self.words, sums, operands, weights + word * GROUP)
+
+
+class Spatial(Direct):
+    def __init__(self, layout: Layout, kernel: Kernel, window: Window) -> None:
+        super().__init__(layout, kernel, window.words, self._pack(kernel, window.words))
+        self.window = window
+
+    def _pack(self, kernel: Kernel, words: Words) -> np.ndarray:
+        return words.pack_array(kernel.weight.transpose(0, 2, 3, 1)).transpose(0, 1, 3, 2)
+
+    def _taps(
+        self, scope: Scope, spots: Sequence[Spot], chosen: range, y: Value
+    ) -> list[list[Memory]]:
+        """For each tap of the kernel's row `y`, where each spot's first word lies."""
+        kernel, window = self.kernel, self.window
+        inset = window.margin - kernel.margin
+        down = y * kernel.dilation + inset
+        rows = {
+            spots[n].row: window.row(scope, spots[n].row * kernel.stride + down) for n in chosen
+        }
+        return [
+            [
+                rows[spots[n].row]
+                + (window.offset(inset + x * kernel.dilation) + spots[n].across * LANES)
+                for n in chosen
+            ]
+            for x in range(kernel.side)
+        ]
+
+    def _sum(
+        self,
+        scope: Scope,
+        sums: list[Value],
+        spots: Sequence[Spot],
+        chosen: range,
+        weights: Memory,
+        channel: Index,
+    ) -> None:
+        side, window = self.kernel.side, self.window
+        for y in scope.code.range(0, side, carry=sums):
+            taps = self._taps(scope, spots, chosen, y)
+            for word in scope.code.range(0, window.count, carry=sums):
+                line = weights + (y * window.count + word) * (side * GROUP)
+                along = word * window.word_words
+                for x, tap in enumerate(taps):
+                    multiply(self.words, sums, [spot + along for spot in tap], line + x * GROUP)
+
+
+class Depthwise(Spatial):
+    """A channel's weight is a word that is zero for the others, so nothing is unpacked."""
+
+    def _pack(self, kernel: Kernel, words: Words) -> np.ndarray:
+        own = np.eye(words.channels)[np.arange(len(kernel.weight)) % words.channels]
+        return words.pack_array(kernel.weight[:, 0, :, :, None] * own[:, None, None])
+
+    def _sum(
+        self,
+        scope: Scope,
+        sums: list[Value],
+        spots: Sequence[Spot],
+        chosen: range,
+        weights: Memory,
+        channel: Index,
+    ) -> None:
+        side, window, per_word = self.kernel.side, self.window, self.words.channels
+        share = per_word * len(chosen)  # the sums that read one word
+        for y in scope.code.range(0, side, carry=sums):
+            line = weights + y * (side * GROUP)
+            for x, tap in enumerate(self._taps(scope, spots, chosen, y)):
+                for word, start in enumerate(range(0, len(sums), share)):
+                    along = (channel // per_word + word) * window.word_words
+                    part = sums[start : start + share]
+                    own = line + (x * GROUP + word * per_word)
+                    multiply(self.words, part, [spot + along for spot in tap], own)
+                    sums[start : start + share] = part
