@@ -8,6 +8,8 @@ from dehaze_sdk.backends import cuda
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError, last_line
 from dehaze_sdk.installs import clashes, installed
+from dehaze_sdk.jit import target
+from dehaze_sdk.jit.fields import Unsupported
 from dehaze_sdk.plans import library
 
 
@@ -28,6 +30,7 @@ def examine() -> list[Finding]:
         return None if present else f"not installed: pip install '.[{extra}]'"
 
     candidates = (
+        ("llvm", "cpu", _without_llvm()),
         ("openvino", "cpu", None),
         ("onnxruntime", "cpu", unless(has_ort, "onnxruntime")),
         ("onnxruntime", "cuda", no_gpu or unless(installed("onnxruntime-gpu"), "onnxruntime-gpu")),
@@ -47,6 +50,14 @@ def examine() -> list[Finding]:
     )
     findings.append(Finding("aoti (.pt2)", "present" if torch else "absent", detail or ""))
     return [*findings, _try("default choice", "auto", "auto")]
+
+
+def _without_llvm() -> str | None:
+    try:
+        target.host()
+    except Unsupported as error:
+        return str(error.args[0])
+    return None
 
 
 def _try(subject: str, backend: str, device: str) -> Finding:

@@ -49,7 +49,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def cache_folder() -> Path:
-    """Where built plans and TensorRT's timings are kept."""
+    """Where built plans, TensorRT's timings and compiled CPU kernels are kept."""
     import platformdirs
 
     folder = Path(os.environ.get("DEHAZE_CACHE") or platformdirs.user_cache_dir("dehaze-sdk"))

@@ -14,7 +14,16 @@ from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.installs import installed
 
 _PACKAGES = (
-    *("numpy", "numba", "openvino", "onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx"),
+    *(
+        "numpy",
+        "numba",
+        "llvmlite",
+        "openvino",
+        "onnxruntime",
+        "onnxruntime-gpu",
+        "tensorrt",
+        "tensorrt-rtx",
+    ),
     *("cuda-bindings", "torch", "triton", "pillow", "av"),
 )
 

@@ -1,4 +1,4 @@
-"""OpenVINO: the tuned CPU path."""
+"""OpenVINO: any graph on any CPU."""
 
 import functools
 import platform

@@ -1,17 +1,23 @@
 """Choosing the backend for an artefact. Only "auto" chooses; anything named is met or raises."""
 
 import re
+from contextlib import suppress
 
 from dehaze_sdk.artefact import Artefact
 from dehaze_sdk.backends import cuda, openvino
 from dehaze_sdk.backends.base import Backend
 from dehaze_sdk.errors import DehazeError, check_choice
 from dehaze_sdk.installs import installed
+from dehaze_sdk.jit import target
 from dehaze_sdk.plans import library
 
-BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino", "aoti")
+BACKENDS = ("auto", "tensorrt", "onnxruntime", "llvm", "openvino", "aoti")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
-_RUNS = {"plan": ("tensorrt",), "pt2": ("aoti",), "onnx": ("tensorrt", "onnxruntime", "openvino")}
+_RUNS = {
+    "plan": ("tensorrt",),
+    "pt2": ("aoti",),
+    "onnx": ("tensorrt", "onnxruntime", "llvm", "openvino"),
+}
 
 
 def open_backend(artefact: Artefact, backend: str, device: str, precision: str) -> Backend:
@@ -38,8 +44,8 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
             )
         artefact = Artefact.open(artefact.int8)
     if backend == "auto":
-        backend = _best(device, precision)
-    if (backend, kind) in (("openvino", "cuda"), ("tensorrt", "cpu")):
+        backend = _best_on_gpu(device, precision)
+    if (backend, kind) in (("llvm", "cuda"), ("openvino", "cuda"), ("tensorrt", "cpu")):
         raise DehazeError(f'{backend} does not run on {device} here. Use device="auto".')
     if backend == "tensorrt":
         from dehaze_sdk.backends.plan_cache import open_cached
@@ -50,14 +56,28 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
 
         on_gpu = device != "cpu" and (device != "auto" or _has_onnxruntime_gpu())
         return OnnxRuntimeBackend(artefact, index if on_gpu else None, precision)
+    if backend == "llvm":
+        return _open_llvm(artefact, precision)
+    if backend == "auto" and not artefact.spec.thumbnail:
+        with suppress(DehazeError):  # OpenVINO runs what our kernels cannot, or says why not
+            # Our kernels have no use for AMX, which multiplies BF16 and INT8 far faster.
+            if precision == "fp32" or not target.host().has_amx:
+                return _open_llvm(artefact, precision)
     return openvino.OpenVinoBackend(artefact, precision)
+
+
+def _open_llvm(artefact: Artefact, precision: str) -> Backend:
+    from dehaze_sdk.backends.llvm import LlvmBackend
+
+    return LlvmBackend(artefact, precision)
 
 
 def _has_onnxruntime_gpu() -> bool:
     return bool(cuda.gpu_count() and installed("onnxruntime-gpu"))
 
 
-def _best(device: str, precision: str) -> str:
+def _best_on_gpu(device: str, precision: str) -> str:
+    """Return "auto" where the choice falls to the CPU."""
     if device != "cpu" and precision != "bf16" and cuda.gpu_count():
         if library.available():
             return "tensorrt"
@@ -68,16 +88,16 @@ def _best(device: str, precision: str) -> str:
             "There is a GPU, but no library that runs ONNX on it in this precision. "
             "In your dehaze-sdk checkout, run: pip install '.[tensorrt]'"
         )
-    return "openvino"
+    return "auto"
 
 
 def _open_compiled(artefact: Artefact, device: str, index: int, precision: str) -> Backend:
     from dehaze_sdk.backends import aoti, tensorrt
 
     spec = artefact.spec
-    target = "cpu" if spec.built_with.endswith("for cpu") else "cuda"
-    if device != "auto" and not device.startswith(target):
-        raise DehazeError(f"{artefact.path} was built for {target}. On {device}, use the .onnx.")
+    home = "cpu" if spec.built_with.endswith("for cpu") else "cuda"
+    if device != "auto" and not device.startswith(home):
+        raise DehazeError(f"{artefact.path} was built for {home}. On {device}, use the .onnx.")
     if precision not in ("auto", spec.precision):
         raise DehazeError(
             f"{artefact.path} was built in {spec.precision}. "
@@ -85,6 +105,4 @@ def _open_compiled(artefact: Artefact, device: str, index: int, precision: str) 
         )
     if artefact.kind == "plan":
         return tensorrt.TensorRtBackend(artefact, index)
-    return (
-        aoti.AotiCpuBackend(artefact) if target == "cpu" else aoti.AotiCudaBackend(artefact, index)
-    )
+    return aoti.AotiCpuBackend(artefact) if home == "cpu" else aoti.AotiCudaBackend(artefact, index)

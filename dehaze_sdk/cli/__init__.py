@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME|FILE",
         help="rranet (default), rranet-lite, mixdehazenet-t, or a .plan, .onnx or .pt2 file",
     )
-    add("--backend", default="auto", help="auto, tensorrt, onnxruntime, openvino or aoti")
+    add("--backend", default="auto", help="auto, tensorrt, onnxruntime, llvm, openvino or aoti")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--precision", default="auto", help="auto, fp32, bf16, fp16 or int8")
 

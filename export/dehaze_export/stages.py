@@ -12,7 +12,7 @@ from dehaze_export.formats.onnx import convert
 from dehaze_export.framing import Framed, describe, run_padded, to_image
 from dehaze_export.models import Network, build
 from dehaze_export.options import ExportOptions
-from dehaze_export.verify import Check, Verifier, on_cpu
+from dehaze_export.verify import Check, Verifier, on_cpu, on_each_cpu_backend
 from dehaze_sdk import bundled, probes
 from dehaze_sdk.backends import openvino
 from dehaze_sdk.errors import DehazeError
@@ -118,8 +118,8 @@ class Stages:
     def _check_bf16(self, path: Path) -> None:
         if not openvino.has_bf16():
             return
-        with on_cpu(path, "bf16") as engine:
-            db = psnr(engine.run(self.verifier.frames["photo"]), self.answers["photo"])
+        photo, expected = self.verifier.frames["photo"], self.answers["photo"]
+        db = min(psnr(engine.run(photo), expected) for engine in on_each_cpu_backend(path, "bf16"))
         if db < BF16_DB:
             self.spec = replace(self.spec, bf16=False)
             self.verifier.say(f"BF16 is only {db:.1f} dB from FP32, so CPUs will run this in FP32")
@@ -136,8 +136,10 @@ class Stages:
                 verifier.frames[name] = photo
                 self.answers[name] = self.framed.run(photo)
         path = self._write(int8.quantise(model, found), replace(self.spec, precision="int8"))
-        with on_cpu(path) as engine:
-            self.answers = verifier.compare("INT8 against FP32", engine.run, self.answers, "int8")
+        exact = self.answers
+        for engine in on_each_cpu_backend(path):
+            stage = f"INT8 against FP32, on {engine.backend}"
+            self.answers = verifier.compare(stage, engine.run, exact, "int8")
         return path
 
     def write_pt2(self) -> Path:

@@ -1,6 +1,6 @@
 """Running each stage of an export against the one before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -78,3 +78,12 @@ class Verifier:
 
 def on_cpu(path: Path, precision: str = "auto") -> DehazeEngine:
     return DehazeEngine(path, backend="openvino", precision=precision)
+
+
+def on_each_cpu_backend(path: Path, precision: str = "auto") -> Iterator[DehazeEngine]:
+    """OpenVINO and, where it is another, the default. Below FP32, each rounds in its own way."""
+    with DehazeEngine(path, device="cpu", precision=precision) as engine:
+        yield engine
+    if engine.backend != "openvino":
+        with on_cpu(path, precision) as engine:
+            yield engine

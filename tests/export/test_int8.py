@@ -31,8 +31,8 @@ def test_graph_is_symmetric_qdq_and_builds_a_plan(calibrated):
     assert b'"precision": "int8"' in calibrated.files["plan"].read_bytes()
 
 
-@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
-def test_both_cpu_runtimes_stay_close_to_fp32(backend, calibrated, engines):
+@pytest.mark.parametrize("backend", ["auto", "openvino", "onnxruntime"])
+def test_each_cpu_runtime_stays_close_to_fp32(backend, calibrated, engines):
     frame = probes.sample((200, 150))
     result = DehazeEngine(calibrated.files["onnx"], backend=backend, device="cpu").run(frame)
     assert psnr(result, engines("rranet", precision="fp32").run(frame)) > 42

@@ -76,7 +76,7 @@ def test_map_and_batches_equal_run(engine):
     assert list(engine.map([])) == []
 
 
-@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+@pytest.mark.parametrize("backend", ["auto", "openvino", "onnxruntime"])
 def test_changing_sizes_does_not_grow_memory(backend):
     engine = DehazeEngine(backend=backend, device="cpu")
 

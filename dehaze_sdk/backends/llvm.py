@@ -1,0 +1,63 @@
+"""Our own CPU kernels, compiled by LLVM."""
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from dehaze_sdk import probes
+from dehaze_sdk.artefact import Artefact
+from dehaze_sdk.backends.base import HostBackend
+from dehaze_sdk.concurrency import cores
+from dehaze_sdk.jit import target
+from dehaze_sdk.jit.fields import Unsupported
+from dehaze_sdk.jit.lowering import lower
+from dehaze_sdk.jit.program import Program
+
+
+class LlvmBackend(HostBackend):
+    name = "llvm"
+    device = "cpu"
+
+    def __init__(self, artefact: Artefact, precision: str) -> None:
+        super().__init__(artefact.spec)
+        if self.spec.thumbnail:
+            raise Unsupported("it reads a thumbnail")
+        cpu = target.host()
+        self.precision = self._choose_precision(cpu, precision)
+        # An INT8 graph says which convolutions are INT8. The rest are as they would be without.
+        short = cpu.has_short_products and self.precision != "fp32"
+        rest = "bf16" if short and (self.spec.bf16 or precision == "bf16") else "fp32"
+        self._program = Program(lower(artefact.data), replace(cpu, precision=rest), cores())
+        self._multiple = math.lcm(self.spec.multiple, self._program.multiple)
+        # Code that is written for the CPU at hand has to prove itself on it.
+        probes.check_reference(
+            lambda frame: self._execute(frame[None])[0], self.spec.reference, "The llvm backend"
+        )
+
+    def _choose_precision(self, cpu: target.Target, asked: str) -> str:
+        if self.spec.precision == "int8":
+            possible = ["int8"] * cpu.has_short_products
+        else:
+            bf16 = cpu.has_short_products and (self.spec.bf16 or asked == "bf16")
+            possible = ["bf16"] * bf16 + ["fp32"]
+        if not possible or asked not in ("auto", *possible):
+            raise Unsupported(f"{asked} precision is not possible for it on this CPU")
+        return possible[0] if asked == "auto" else asked
+
+    def _execute(self, tensor: np.ndarray) -> np.ndarray:
+        height, width = tensor.shape[1:3]
+        below, right = (-side % self._multiple for side in (height, width))
+        program, results = self._program, np.empty_like(tensor)
+        program.resize(width + right, height + below)
+        for frame, result in zip(tensor, results, strict=True):
+            if below or right:
+                frame = cv2.copyMakeBorder(frame, 0, below, 0, right, cv2.BORDER_REFLECT_101)
+            cv2.cvtColor(frame, cv2.COLOR_BGR2RGBA, program.source)
+            program.run()
+            cv2.cvtColor(program.result[:height, :width], cv2.COLOR_RGBA2BGR, result)
+        return results
+
+    def close(self) -> None:
+        self._program.close()
