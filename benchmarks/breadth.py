@@ -67,6 +67,8 @@ def at_size(engine: DehazeEngine, size: Size, folder: Path, budget_ms: float) ->
     frame = probes.sample(size)
     first = clock(partial(engine.run, frame))[0]
     run = measure(partial(engine.run, frame), budget_ms / 3000, 1, 0).median_ms
+    # A size that is new, but fits in memory that the engine already holds.
+    shorter = clock(partial(engine.run, frame[:-4]))[0]
     count = int(np.clip(budget_ms / (run + frame.size / 4e5), 2, 150))
     frames = [np.roll(frame, 3 * number, 1) for number in range(count)]
     mapped = clock(lambda: sum(1 for _ in engine.map(frames)))[0]
@@ -91,6 +93,7 @@ def at_size(engine: DehazeEngine, size: Size, folder: Path, budget_ms: float) ->
         "run": run,
         "ns_a_pixel": 1e6 * run / (size[0] * size[1]),
         "stall": max(0.0, first - run),
+        "stall_with_memory_held": max(0.0, shorter - run),
         "map": mapped / count,
         "photo_command": command_ms(
             "dehaze_sdk",

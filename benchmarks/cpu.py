@@ -28,7 +28,7 @@ _ROUNDS = 3  # the close contenders take turns, so that a slow spell hits them a
 
 @functools.cache
 def matrix_rate(precision: str) -> float:
-    """GMAC/s of a convolution wide enough to be pure matrix work, in the same library."""
+    """GMAC/s of a convolution wide enough to be pure matrix work, in OpenVINO."""
     ov, channels, side = openvino.library(), 256, 64
     ops, rng = ov.opset13, np.random.default_rng(0)
     x = source = ops.parameter([1, channels, side, side], np.float32)
@@ -120,6 +120,7 @@ def compare(model: str, size: Size, seconds: float, scratch: Path, results: comm
         if engine := engines.get(row):
             rate = 1000 * engine.spec.gmacs(*size) / ms
             extra = {
+                "backend": engine.backend,
                 "precision": engine.precision,
                 "share_of_matrix_rate": rate / matrix_rate(engine.precision),
             }

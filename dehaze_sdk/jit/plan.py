@@ -46,6 +46,13 @@ class Plan:
             self._plan_field(field)
         self.constants = self.layout.constants()
 
+    @property
+    def cost(self) -> int:
+        """Roughly, in multiply-accumulates a pixel. Moving a value counts as a hundred."""
+        kernels = [field.detail for field in self.work.fields if field.op == "conv"]
+        moved = sum(field.channels for field in self.layout.tensors)
+        return sum(kernel.weight.size for kernel in kernels) + 100 * moved
+
     def is_loaded(self, field: Field) -> bool:
         return field not in self._members and field.op != "uniform"
 

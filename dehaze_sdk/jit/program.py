@@ -1,6 +1,7 @@
 """Running a network's kernels over a frame: memory, threads, and the gates between passes."""
 
 import functools
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -20,10 +21,11 @@ from dehaze_sdk.jit.vectors import LANES
 _BLOCK = (128, 16)  # tensors are rounded up to this, so that no step needs a mask to store
 _BANDS = (16, 128)  # the fewest and the most rows in a job
 _JOBS = 24  # aimed for, for each thread
+_WAKING = 10_000_000  # multiply-accumulates that take as long as handing work to one more thread
 
 
 def _aligned(words: int) -> np.ndarray:
-    spare = np.zeros(words + LANES, np.uint32)
+    spare = np.empty(words + LANES, np.uint32)
     return spare[-spare.ctypes.data // 4 % LANES :][:words]
 
 
@@ -36,6 +38,7 @@ class _Call:
     orders: np.ndarray
     sums: np.ndarray
     pixels: int
+    threads: int
 
 
 class Program:
@@ -121,7 +124,9 @@ class Program:
             0, 0, jobs, strips, band, width, height, plan.constants.ctypes.data, sums.ctypes.data
         )
         tensors = [number for field in plan.layout.tensors for number in placed[field]]
-        return _Call(np.array([*orders, *tensors], np.int64), sums, width * height)
+        # Work / n + n * waking is least at this n, which spares a small frame a server's cores.
+        threads = min(jobs, round(math.sqrt(plan.cost * width * height / _WAKING)))
+        return _Call(np.array([*orders, *tensors], np.int64), sums, width * height, threads)
 
     def run(self) -> None:
         known: dict[str, np.ndarray] = {}
@@ -149,7 +154,7 @@ class Program:
         helping = []
         try:
             with suppress(RuntimeError):  # a closing interpreter starts no more work on threads
-                for scratch in self._scratch[1 : len(call.sums)]:
+                for scratch in self._scratch[1 : call.threads]:
                     helping.append(self._helpers(os.getpid()).submit(work, scratch))
             while not work(self._scratch[0]):
                 wait(helping, timeout=0.002)

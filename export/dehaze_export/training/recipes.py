@@ -68,7 +68,7 @@ _OURS = {
     "rranet": (_PLAIN, _HARD),
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
-        replace(_LITE, steps=7_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
+        replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
     ),
     "mixdehazenet": (
         replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
