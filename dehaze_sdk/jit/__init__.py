@@ -1,1 +1,1 @@
-"""Our CPU kernels: Python that LLVM compiles for the graph at hand. See docs/architecture.md."""
+"""Our CPU kernels: Python that LLVM compiles for the graph at hand. See docs/kernels.md."""

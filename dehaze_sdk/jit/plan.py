@@ -68,9 +68,8 @@ class Plan:
         for field in convolutions:
             kernel = field.detail
             if field.reads_neighbours:
-                sharing[field.inputs[0], kernel.stride, kernel.reflect, field is tiled].append(
-                    field
-                )
+                alike = field.inputs[0], kernel.stride, kernel.reflect, field is tiled
+                sharing[alike].append(field)
             else:
                 self.convolutions[field] = Pointwise(layout, field, words[field])
         for (source, stride, reflect, is_tiled), fields in sharing.items():

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dehaze_sdk.jit import winograd
+from dehaze_sdk.jit import activations, winograd
 from dehaze_sdk.jit.fields import Field, Kernel
 from dehaze_sdk.jit.program import Program
 from dehaze_sdk.jit.schedule import schedule
@@ -150,3 +150,12 @@ def test_only_what_a_later_pass_reads_is_stored():
     first, second = schedule(NETWORKS["odd widths"])
     assert [field.channels for field in first.stored + second.stored] == [9, 3]
     assert len(schedule(NETWORKS["gate"])) == 1
+
+
+@pytest.mark.parametrize(("exact", "bound"), [(True, 2e-5), (False, 1.5e-3)])
+def test_gelu_is_as_close_as_stated(exact, bound):
+    reach, degree = activations._REACH_AND_DEGREE[exact]
+    x = np.linspace(-50, 50, 100_001)
+    near = x.clip(-reach, reach)
+    ratio = np.polyval(activations._normal_cdf(reach, degree), near**2 - reach**2 / 2)
+    assert worst(x.clip(-reach) * (near * ratio + 0.5), F.gelu(torch.tensor(x))) < bound
