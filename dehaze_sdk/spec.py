@@ -13,6 +13,7 @@ INPUT, OUTPUT = "hazy", "clear"  # uint8 (N, H, W, 3), BGR
 THUMBNAIL, MAPS = "thumbnail", "maps"  # where a graph with a thumbnail can be cut
 MAX_PIXELS = 400_000_000  # no frame or file may be larger
 BATCH, BATCH_SIDE = 8, 640  # a GPU runs up to this many frames of up to this side at once
+_LONGEST = 32_768  # a thin frame takes memory by its length, since kernels pad its width
 _MARKER = "dehaze_format"
 
 Size = tuple[int, int]  # width, height
@@ -58,7 +59,7 @@ class Spec:
 
     def working_size(self, width: int, height: int) -> Size:
         """Return the largest size of this shape that the artefact runs whole."""
-        max_width, max_height = self.max_size or (width, height)
+        max_width, max_height = self.max_size or (_LONGEST, _LONGEST)
         area = math.sqrt(self.max_pixels / (width * height))
         scale = min(1, area, max_width / width, max_height / height)
         return max(1, int(width * scale + 1e-6)), max(1, int(height * scale + 1e-6))

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dehaze_sdk import DehazeError
+from dehaze_sdk.artefact import Artefact
 from dehaze_sdk.spec import Spec, parse_size
 
 FORMAT_1 = (
@@ -45,3 +46,7 @@ def test_sizes_parse(width, height, cross):
 def test_bad_sizes(text):
     with pytest.raises(DehazeError):
         parse_size(text)
+
+
+def test_a_thread_of_a_frame_is_shortened():
+    assert Artefact.open("rranet").spec.working_size(4, 2**21) == (1, 2**15)
