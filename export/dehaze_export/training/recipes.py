@@ -50,7 +50,7 @@ _PLAIN = Stage(
 )
 _HARD = replace(
     _PLAIN,
-    steps=24_000,
+    steps=21_000,
     patch=(128, 128),
     optimizer="soap",
     rate=1e-3,
