@@ -171,7 +171,7 @@ class DehazeEngine:
         height, width = bgr.shape[:2]
         if self._backend.gives_maps:
             assert self.spec.thumbnail is not None
-            small = frames.to_uint8(maps.thumbnail(bgr, self.spec.thumbnail))
+            small = maps.thumbnail(bgr, self.spec.thumbnail)
             maps.apply(bgr, self._backend.infer_maps(small), out)
             return
         size = self.spec.working_size(width, height)

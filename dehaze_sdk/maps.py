@@ -21,9 +21,20 @@ def full_scale(dtype: np.dtype) -> float:
 
 
 def thumbnail(frame: np.ndarray, size: Size) -> np.ndarray:
-    """Average four bilinear samples for each pixel, as the graph does."""
-    samples = cv2.resize(frame, (2 * size[0], 2 * size[1]), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
+    """Average four bilinear samples for each pixel, as the graph does, into planes in [0, 1].
+
+    Nothing is rounded: rranet-lite would read the rounding of a smooth fog as texture.
+    """
+    height, width = frame.shape[:2]
+    planes = np.empty((3, size[1], size[0]), np.float32)
+    _compiled(_shrink_rows)(
+        np.ascontiguousarray(frame).reshape(height, 3 * width),
+        *_taps(height, 2 * size[1]),
+        *_taps(width, 2 * size[0]),
+        np.float32(0.25 / full_scale(frame.dtype)),
+        planes,
+    )
+    return planes
 
 
 def fit(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -56,7 +67,7 @@ def apply(frame: np.ndarray, maps: np.ndarray, out: np.ndarray | None = None) ->
     """
     out = np.empty_like(frame) if out is None else out
     height, width = frame.shape[:2]
-    _compiled()(
+    _compiled(_apply_rows)(
         frame.reshape(height, -1),
         np.ascontiguousarray(maps),
         *_taps(maps.shape[1], height),
@@ -77,14 +88,41 @@ def _taps(cells: int, pixels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.cache
-def _compiled() -> Callable[..., None]:
+def _compiled(loop: Callable[..., None]) -> Callable[..., None]:
     import numba
 
     jit = functools.partial(numba.njit, nogil=True, fastmath=True)
     try:
-        return jit(cache=True)(_apply_rows)
+        return jit(cache=True)(loop)
     except RuntimeError:  # a read-only install with no home folder has nowhere to cache
-        return jit()(_apply_rows)
+        return jit()(loop)
+
+
+def _shrink_rows(
+    frame: np.ndarray,
+    rows: np.ndarray,
+    row_weights: np.ndarray,
+    columns: np.ndarray,
+    column_weights: np.ndarray,
+    scale: np.float32,
+    planes: np.ndarray,
+) -> None:
+    line = np.zeros(frame.shape[1] + 3, np.float32)  # the last pixel's neighbour has no weight
+    last, one = len(frame) - 1, np.float32(1)
+    for y in range(planes.shape[1]):
+        a, b = frame[rows[2 * y]], frame[min(rows[2 * y] + 1, last)]
+        c, d = frame[rows[2 * y + 1]], frame[min(rows[2 * y + 1] + 1, last)]
+        u, v = row_weights[2 * y], row_weights[2 * y + 1]
+        for i in range(len(a)):
+            upper = np.float32(a[i]) * (one - u) + np.float32(b[i]) * u
+            line[i] = upper + np.float32(c[i]) * (one - v) + np.float32(d[i]) * v
+        for x in range(planes.shape[2]):
+            s, t = column_weights[2 * x], column_weights[2 * x + 1]
+            for channel in range(3):
+                m, n = 3 * columns[2 * x] + channel, 3 * columns[2 * x + 1] + channel
+                left = line[np.uint32(m)] * (one - s) + line[np.uint32(m + 3)] * s
+                right = line[np.uint32(n)] * (one - t) + line[np.uint32(n + 3)] * t
+                planes[channel, y, x] = (left + right) * scale
 
 
 def _apply_rows(

@@ -68,7 +68,7 @@ class HostBackend(Backend):
             np.copyto(out, self._timed(np.ascontiguousarray(frames)))
 
     def infer_maps(self, thumbnail: np.ndarray) -> np.ndarray:
-        """Take a BGR uint8 thumbnail and return BGR maps. Inside the graph both are RGB."""
-        planes = np.multiply(thumbnail.transpose(2, 0, 1)[::-1], np.float32(1 / 255), order="C")
+        """Take a thumbnail's BGR planes and return BGR maps. Inside the graph both are RGB."""
+        planes = np.ascontiguousarray(thumbnail[::-1])
         with self._lock:
             return self._timed(planes[None])[0, [2, 1, 0, 5, 4, 3]]

@@ -49,8 +49,8 @@ class Steady:
 
 
 def _cells(frame: np.ndarray) -> np.ndarray:
-    samples = maps.thumbnail(frame, (4 * _GRID[0], 4 * _GRID[1])).astype(np.float32)
-    return cv2.resize(samples, _GRID, interpolation=cv2.INTER_AREA) / maps.full_scale(frame.dtype)
+    samples = maps.thumbnail(frame, (4 * _GRID[0], 4 * _GRID[1]))
+    return cv2.resize(cv2.merge(list(samples)), _GRID, interpolation=cv2.INTER_AREA)
 
 
 def _blur(values: np.ndarray) -> np.ndarray:

@@ -53,3 +53,12 @@ def test_a_frame_past_the_working_size_keeps_its_detail(engines, tmp_path):
     detail = [cv2.Laplacian(image, cv2.CV_32F).std() for image in (carried, whole)]
     assert 0.8 < detail[0] / detail[1] < 1.25
     assert psnr(carried, whole) > 28
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 3), (131, 97)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_thumbnail_is_not_rounded(size, dtype):
+    top = np.iinfo(dtype).max
+    frame = np.random.default_rng(0).integers(0, top, (*size[::-1], 3), dtype)
+    expected = cv2.resize(frame / top, (24, 16)).reshape(8, 2, 12, 2, 3).mean((1, 3))
+    assert np.abs(maps.thumbnail(frame, (12, 8)) - expected.transpose(2, 0, 1)).max() < 1e-5
