@@ -29,6 +29,11 @@ def _resize(x: Tensor, _: Any, scales: Any, sizes: Any = None, **__: Any) -> Ten
     return F.interpolate(x, target[2:].int().tolist(), mode="bilinear")
 
 
+def _average(x: Tensor, **at: Any) -> Tensor:
+    shape = at["kernel_shape"], at["strides"], at["pads"][:2]
+    return F.avg_pool2d(x, *shape, count_include_pad=bool(at["count_include_pad"]))
+
+
 def _operator(name: str, function: Callable[..., Tensor]) -> type[OpRun]:
     def run(_: OpRun, *inputs: np.ndarray | None, **attributes: Any) -> tuple[np.ndarray]:
         assert inputs[0] is not None
@@ -43,7 +48,7 @@ _OPERATORS = [
     _operator("Resize", _resize),
     _operator("Erf", torch.erf),
     _operator("Sigmoid", torch.sigmoid),
-    _operator("AveragePool", lambda x, **at: F.avg_pool2d(x, at["kernel_shape"], at["strides"])),
+    _operator("AveragePool", _average),
 ]
 
 
