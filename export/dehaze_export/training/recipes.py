@@ -32,7 +32,7 @@ class Stage:
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
 
-# The full-size networks learn plain haze on small patches first, and then the hard cases.
+# RRA-Net learns plain haze on small patches first, and then the hard cases.
 _PLAIN = Stage(
     steps=17_000,
     batch=8,
@@ -69,11 +69,9 @@ _OURS = {
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
+        replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=5e-4),
     ),
-    "mixdehazenet": (
-        replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
-        replace(_HARD, steps=4_000, batch=6, patch=(96, 96), rate=6e-4),
-    ),
+    "mixdehazenet": (replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
 _PAPERS = {
