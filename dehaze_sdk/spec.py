@@ -33,7 +33,7 @@ class Spec:
     max_size: Size | None = None  # the same for each side, in a compiled artefact
     batch: int = 1
     thumbnail: Size | None = None
-    bf16: bool = True  # False where export measured too large an error in BF16
+    bf16: bool = True  # False where BF16 gives too large an error
     built_with: str = ""  # of a compiled artefact, such as "tensorrt 10.3.0"
     reference: str = ""  # the FP32 model's answer to the known frame; see probes.py
 

@@ -59,6 +59,7 @@ def describe(network: Network, framed: Framed, weights: str) -> Spec:
         widest=network.widest,
         max_pixels=network.max_pixels,
         thumbnail=network.thumbnail,
+        bf16=network.bf16,
         reference=probes.reference(framed.run),
     )
 

@@ -116,7 +116,7 @@ class Stages:
         return self._write(model, self.spec)
 
     def _check_bf16(self, path: Path) -> None:
-        if not openvino.has_bf16():
+        if not (self.spec.bf16 and openvino.has_bf16()):
             return
         photo, expected = self.verifier.frames["photo"], self.answers["photo"]
         db = min(psnr(engine.run(photo), expected) for engine in on_each_cpu_backend(path, "bf16"))

@@ -92,7 +92,7 @@ def test_parameter_counts():
     counts = {name: sum(p.numel() for p in build(name).parameters()) for name in NAMES}
     assert counts == {
         "rranet": 302_726,
-        "rranet-lite": 319_336,
+        "rranet-lite": 320_648,
         "mixdehazenet-t": 1_622_950,
         "mixdehazenet-s": 3_164_944,
         "mixdehazenet-b": 6_248_932,

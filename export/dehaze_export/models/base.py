@@ -15,6 +15,7 @@ class Network(nn.Module):
     min_side: ClassVar[int] = 1
     widest: ClassVar[int]  # elements a pixel in the fused form's largest tensor
     max_pixels: ClassVar[int] = 3840 * 2160  # the largest frame that a CPU runs whole within 3 GB
+    bf16: ClassVar[bool] = True  # whether a CPU may run it in BF16, where export finds that close
     thumbnail: ClassVar[tuple[int, int] | None] = None  # set where the network reads only that
 
     def fuse(self) -> nn.Module:

@@ -88,6 +88,7 @@ def apply_maps(image: Tensor, maps: Tensor) -> Tensor:
 class RRANetLite(Network):
     name = "rranet-lite"
     widest = 3
+    bf16 = False  # the contrast branch reads differences finer than its steps
     thumbnail = THUMBNAIL
     max_pixels = MAX_PIXELS
 

@@ -30,6 +30,7 @@ from dehaze_sdk.files import PathLike, atomic
 from dehaze_sdk.metrics import psnr
 from dehaze_sdk.pairs import Pair, find_pairs
 
+FINE_TUNING_RATE = 3e-4
 VALIDATION_SIDE = 800  # larger validation photos are centre-cropped to this
 
 
@@ -93,7 +94,7 @@ def _fit_recipe(model: str, options: TrainOptions) -> list[recipes.Stage]:
             raise DehazeError(f"--{name} is {value}. Give a number above zero.")
     stages = recipes.get(options.recipe, model)
     if options.weights is not None and options.recipe == "default":
-        stages = (replace(stages[-1], rate=stages[-1].rate / 2),)
+        stages = (replace(stages[-1], rate=FINE_TUNING_RATE),)
     return recipes.resized(stages, options.steps, options.batch, options.rate)
 
 
