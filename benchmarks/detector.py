@@ -74,11 +74,13 @@ def main() -> None:
     parser.add_argument(
         "folder", type=Path, help="photos, and boxes.csv: file,label,xmin,ymin,xmax,ymax"
     )
+    rows = ("untouched input", *bundled.MODELS)
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     args = parser.parse_args()
     results = common.Results(args.json)
     detector = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
     names, truth = read_truth(args.folder, detector.config.label2id)
-    for row in ("untouched input", *bundled.MODELS):
+    for row in args.rows:
         run: Any = DehazeEngine(row, color="rgb").run if row in bundled.MODELS else np.copy
         found = [
             box | {"image_id": number}
