@@ -22,7 +22,7 @@ from dehaze_sdk.plans import graphs
 Ranges = dict[str, np.ndarray]  # by convolution: each input channel's (low, high, mean)
 MAX_PHOTOS = 48
 _PHOTO_SIDE = 400
-_CLIPPED = 0.004  # percent of values, at each end
+_CLIPPED = 0.001  # percent of values, at each end
 _SAMPLES = 4000  # of each channel, from each photo
 _WORTH_PADDING = 1.6  # how much finer centring must make the steps, where it costs a pass
 
