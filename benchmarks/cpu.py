@@ -114,7 +114,9 @@ def compare(model: str, size: Size, seconds: float, scratch: Path, results: comm
     for row, make in distant.items():
         run = make()
         outputs[row] = run(frame)
-        times[row] = measure(functools.partial(run, frame), seconds, 1, 0).median_ms
+        # ONNX Runtime plans its memory in the first run, and takes it in the second.
+        warm_ups = int("ONNX Runtime" in row)
+        times[row] = measure(functools.partial(run, frame), seconds, 1, warm_ups).median_ms
     for row, ms in times.items():
         extra: dict[str, object] = {}
         if engine := engines.get(row):
