@@ -63,7 +63,7 @@ def _without_llvm() -> str | None:
 def _try(subject: str, backend: str, device: str) -> Finding:
     try:
         with DehazeEngine(backend=backend, device=device) as engine:
-            probes.check_reference(engine.run, engine.spec.reference, "The result")
+            probes.check_reference(engine.run, engine.spec, "The result")
             return Finding(subject, "ok", repr(engine))
     except DehazeError as error:
         return Finding(subject, "broken", str(error))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
-from dehaze_sdk.spec import Size
+from dehaze_sdk.spec import Size, Spec
 
 Run = Callable[[np.ndarray], np.ndarray]  # a BGR uint8 frame to one like it
 PROBE_SIZE = (131, 97)  # odd, so padding and cropping are checked too
@@ -34,21 +34,26 @@ def frames(size: Size = PROBE_SIZE) -> dict[str, np.ndarray]:
     }
 
 
-def _answer(run: Run) -> np.ndarray:
-    """The known frame is computed, so that stored answers outlive any change of sample photo."""
+def _answer(run: Run, thick: bool) -> np.ndarray:
+    """The known frames are computed, so that stored answers outlive any change of sample photo."""
     y, x = np.mgrid[: PROBE_SIZE[1], : PROBE_SIZE[0]]
     scene = np.dstack([x * y % 97, (x // 5 + y // 7) % 2 * 90, (3 * x + y) % 120])
     frame = (scene * (y[..., None] + 40) // 140 + 170 - y[..., None]).astype(np.uint8)
+    if thick:  # a model may take the other for clear, and then doing nothing would pass
+        frame = frame // 4 + np.array([160, 148, 140], np.uint8)
     return cv2.resize(run(frame), _GRID, interpolation=cv2.INTER_AREA).ravel()
 
 
-def reference(run: Run) -> str:
-    return base64.b64encode(_answer(run).tobytes()).decode()
+def reference(run: Run, *, thick: bool = False) -> str:
+    return base64.b64encode(_answer(run, thick).tobytes()).decode()
 
 
-def check_reference(run: Run, stored: str, subject: str) -> None:
-    expected = np.frombuffer(base64.b64decode(stored), np.uint8)
-    error = np.abs(_answer(run).astype(int) - expected).max()
+def check_reference(run: Run, spec: Spec, subject: str) -> None:
+    error = 0
+    for thick, stored in ((False, spec.reference), (True, spec.thick_reference)):
+        if stored:
+            expected = np.frombuffer(base64.b64decode(stored), np.uint8)
+            error = max(error, np.abs(_answer(run, thick).astype(int) - expected).max())
     if error > _TOLERANCE:
         raise DehazeError(
             f"{subject} is {error} levels off on a known frame, so it cannot be trusted. "

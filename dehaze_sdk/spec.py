@@ -36,6 +36,7 @@ class Spec:
     bf16: bool = True  # False where BF16 gives too large an error
     built_with: str = ""  # of a compiled artefact, such as "tensorrt 10.3.0"
     reference: str = ""  # the FP32 model's answer to the known frame; see probes.py
+    thick_reference: str = ""  # the same, under thick haze
 
     def to_json(self) -> str:
         return json.dumps({_MARKER: FORMAT_VERSION, **asdict(self)})

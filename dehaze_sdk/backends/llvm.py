@@ -33,7 +33,7 @@ class LlvmBackend(HostBackend):
         self._multiple = math.lcm(self.spec.multiple, self._program.multiple)
         # Code that is written for the CPU at hand has to prove itself on it.
         probes.check_reference(
-            lambda frame: self._execute(frame[None])[0], self.spec.reference, "The llvm backend"
+            lambda frame: self._execute(frame[None])[0], self.spec, "The llvm backend"
         )
 
     def _choose_precision(self, cpu: target.Target, asked: str) -> str:

@@ -44,7 +44,7 @@ def _open_checked(plan: Artefact, index: int) -> TensorRtBackend:
         return frame
 
     try:
-        probes.check_reference(run, plan.spec.reference, "The TensorRT plan")
+        probes.check_reference(run, plan.spec, "The TensorRT plan")
     except DehazeError:
         backend.close()
         raise

@@ -61,6 +61,7 @@ def describe(network: Network, framed: Framed, weights: str) -> Spec:
         thumbnail=network.thumbnail,
         bf16=network.bf16,
         reference=probes.reference(framed.run),
+        thick_reference=probes.reference(framed.run, thick=True),
     )
 
 

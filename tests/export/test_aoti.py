@@ -33,7 +33,7 @@ def test_it_runs_without_model_code(package):
 import sys
 from dehaze_sdk import DehazeEngine, probes
 engine = DehazeEngine({str(package)!r})
-probes.check_reference(engine.run, engine.spec.reference, "It")
+probes.check_reference(engine.run, engine.spec, "It")
 print("dehaze_export" in sys.modules)
 """
     assert python("-c", script).strip() == "False"

@@ -148,7 +148,7 @@ def test_the_cache_builds_once_and_again_when_stale(rig, engines):
     (entry,) = rig.cache.glob("*.plan")
     for damage in (b"bad" + entry.read_bytes(), entry.read_bytes()[:20]):
         entry.write_bytes(damage)
-        probes.check_reference(DehazeEngine().run, Artefact.open("rranet").spec.reference, "It")
+        probes.check_reference(DehazeEngine().run, Artefact.open("rranet").spec, "It")
     assert rig.builds == 3
     rig.trt.__version__ = "10.13.0"
     DehazeEngine()

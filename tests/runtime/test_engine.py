@@ -189,3 +189,10 @@ def test_a_closed_engine_says_so():
         engine.close()
     with pytest.raises(DehazeError, match="closed"):
         engine.run(FRAME)
+
+
+@pytest.mark.parametrize("name", bundled.MODELS)
+def test_the_known_frames_catch_a_backend_that_does_nothing(name, engines):
+    probes.check_reference(engines(name).run, engines(name).spec, "It")
+    with pytest.raises(DehazeError, match="cannot be trusted"):
+        probes.check_reference(np.copy, engines(name).spec, "It")
