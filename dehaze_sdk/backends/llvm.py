@@ -25,10 +25,10 @@ class LlvmBackend(HostBackend):
         if self.spec.thumbnail:
             raise Unsupported("it reads a thumbnail")
         cpu = target.host()
-        self.precision = self._choose_precision(cpu, precision)
+        bf16 = cpu.has_short_products and (self.spec.bf16 or precision == "bf16")
+        self.precision = self._choose_precision(cpu, precision, bf16)
         # An INT8 graph says which convolutions are INT8. The rest are as they would be without.
-        short = cpu.has_short_products and self.precision != "fp32"
-        rest = "bf16" if short and (self.spec.bf16 or precision == "bf16") else "fp32"
+        rest = "bf16" if bf16 and self.precision != "fp32" else "fp32"
         self._program = Program(lower(artefact.data), replace(cpu, precision=rest), cores())
         self._multiple = math.lcm(self.spec.multiple, self._program.multiple)
         # Code that is written for the CPU at hand has to prove itself on it.
@@ -36,11 +36,10 @@ class LlvmBackend(HostBackend):
             lambda frame: self._execute(frame[None])[0], self.spec, "The llvm backend"
         )
 
-    def _choose_precision(self, cpu: target.Target, asked: str) -> str:
+    def _choose_precision(self, cpu: target.Target, asked: str, bf16: bool) -> str:
         if self.spec.precision == "int8":
             possible = ["int8"] * cpu.has_short_products
         else:
-            bf16 = cpu.has_short_products and (self.spec.bf16 or asked == "bf16")
             possible = ["bf16"] * bf16 + ["fp32"]
         if not possible or asked not in ("auto", *possible):
             raise Unsupported(f"{asked} precision is not possible for it on this CPU")
