@@ -25,9 +25,8 @@ def bundle(checkpoint: Path, data: list[Path], *, with_int8: bool) -> None:
     checkpoints.save(network, bundled.checkpoint(name), half=True)
     path = export(name, formats=["onnx"], output_dir=bundled.ASSETS, say=print).files["onnx"]
     # Calibrate on what training saw: real haze, synthetic haze and clear frames.
-    stage = replace(
-        recipes.get("default", name)[-1], batch=96, patch=(320, 240), tiles=1, whole_frame=True
-    )
+    last = recipes.get("default", name)[-1]
+    stage = replace(last, batch=96, patch=(320, 240), tiles=1, whole_frame=True, sparse=False)
     hazy, _ = Batches(find_pairs(data), stage, [0])[0]
     frames = hazy.flip(1).permute(0, 2, 3, 1).contiguous().numpy()
     found = int8.calibrate(onnx.load(path), frames)

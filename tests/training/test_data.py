@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from dehaze_export.training import haze, recipes, scenes
+from dehaze_export.training import camera, haze, recipes, scenes
 from dehaze_export.training.batches import Batches
 from dehaze_sdk import probes
 from dehaze_sdk.pairs import find_pairs
 from support import write_pairs
 
-HARD = recipes.get("default", "rranet")[-1]
+_, HARD, VARIED = recipes.get("default", "rranet")
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +29,18 @@ def test_batches_are_aligned_and_repeatable(data):
     pairs, (paper,) = find_pairs([data]), recipes.get("rranet-paper", "")
     hazy, clear = Batches(pairs, replace(paper, patch=(64, 64)), [0])[3]
     assert ((hazy.clamp_min(90) * 1.6 - 144).clamp_max(255) - clear).abs().max() <= 0.51
-    first, again = (Batches(pairs, replace(HARD, batch=25), [0])[5] for _ in range(2))
+    first, again = (Batches(pairs, replace(VARIED, batch=100), [0])[5] for _ in range(2))
     assert torch.equal(first[0], again[0])
-    assert sum(map(torch.equal, *first)) == 2  # clear frames are their own truth
+    assert sum(map(torch.equal, *first)) == 9  # clear frames are their own truth
 
 
-@pytest.mark.parametrize("kind", sorted(HARD.shares.keys() - {"clear"}))
+@pytest.mark.parametrize("kind", sorted(VARIED.shares.keys() - {"clear"}))
 @pytest.mark.parametrize("with_pairs", [True, False])
-def test_every_kind_of_haze_lowers_contrast(kind, with_pairs, data, tmp_path):
+@pytest.mark.parametrize("stage", [HARD, VARIED], ids=["hard", "varied"])
+def test_every_kind_of_haze_lowers_contrast(stage, kind, with_pairs, data, tmp_path):
     cv2.imwrite(str(tmp_path / "photo.png"), find_pairs([data])[0].read()[1])
     pairs = find_pairs([tmp_path, data] if with_pairs else [tmp_path])
-    hazy, clear = Batches(pairs, replace(HARD, shares={kind: 1}), [0])[0]
+    hazy, clear = Batches(pairs, replace(stage, shares={kind: 1}), [0])[0]
     assert hazy.float().diff().abs().mean() < 0.85 * clear.float().diff().abs().mean()
 
 
@@ -59,6 +60,35 @@ def test_a_pair_gives_back_the_haze_that_made_it():
     plume = haze.measure(haze.apply(clear, np.exp(-density), airlight, linear=True), clear)
     assert np.abs(plume.density - density).mean() < 0.1
     assert np.abs(255 * plume.airlight - airlight).mean() < 6
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_restaged_pair_keeps_its_transmission(seed):
+    rng = np.random.default_rng(seed)
+    clear = rng.integers(0, 170, (40, 40, 3), np.uint8)
+    plume = haze.Plume(np.full((40, 40), np.log(4), "f4"), np.full((40, 40, 3), 0.6, "f4"))
+    hazy = haze.apply(clear, np.exp(-plume.density), np.full_like(clear, 153), linear=True)
+    seen, true = (image.astype(float) ** 2 for image in haze.restage(hazy, clear, plume, rng))
+    assert np.abs(true**0.5 - clear).mean() > 2
+    for channel in range(3):
+        slope, _ = np.polyfit(true[..., channel].ravel(), seen[..., channel].ravel(), 1)
+        assert slope == pytest.approx(0.25, abs=0.003)
+
+
+def test_wear_is_faint_and_leaves_the_tone():
+    flat = np.full((64, 80, 3), 150, np.uint8)
+    errors = np.array([camera.wear(flat, np.random.default_rng(n)) - 150.0 for n in range(60)])
+    assert abs(errors.mean()) < 0.3
+    assert 0.4 < errors.std() < 2
+
+
+def test_a_sparse_batch_samples_its_thumbnails(data):
+    stage = replace(recipes.get("default", "rranet-lite")[-1], shares={"clear": 1})
+    hazy, clear, thumbnails = Batches(find_pairs([data]), stage, [0])[0]
+    assert thumbnails.shape == (8, 3, 288, 384)
+    assert torch.equal(hazy, clear)
+    for image, thumbnail in zip(hazy, thumbnails, strict=True):
+        assert any(torch.equal(image, thumbnail[:, y::2, x::2]) for y in (0, 1) for x in (0, 1))
 
 
 def test_thick_haze_is_drawn_more_often(tmp_path):

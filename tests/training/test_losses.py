@@ -22,15 +22,17 @@ def test_rmse_averages_each_images_own():
     assert losses.rmse(batch(A + 0.3, A + 0.1), batch(A, A)) == pytest.approx(0.2, abs=1e-4)
 
 
-def test_ssim():
+@pytest.mark.parametrize(("name", "n"), [("ssim", 8), ("fine ssim", 4)])
+def test_ssim(name, n):
     scores = []
-    for y, x, channel in np.ndindex(4, 6, 3):
-        a, b = (image[8 * y : 8 * y + 8, 8 * x : 8 * x + 8, channel].ravel() for image in (A, B))
+    for y, x, channel in np.ndindex(32 // n, 48 // n, 3):
+        a, b = (image[n * y : n * y + n, n * x : n * x + n, channel].ravel() for image in (A, B))
         luminance = (2 * a.mean() * b.mean() + 1e-4) / (a.mean() ** 2 + b.mean() ** 2 + 1e-4)
         scores.append(
             luminance * (2 * np.cov(a, b, ddof=0)[0, 1] + 9e-4) / (a.var() + b.var() + 9e-4)
         )
-    assert losses.ssim(batch(A), batch(B)) == pytest.approx(1 - np.mean(scores), abs=1e-5)
+    loss = losses.Objective({name: 1}, "")(batch(A), batch(B), batch(A))
+    assert loss == pytest.approx(1 - np.mean(scores), abs=1e-5)
 
 
 def test_laplace():

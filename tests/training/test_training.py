@@ -112,7 +112,7 @@ def test_fast_gradients_are_the_same_gradients(name):
 
 
 def test_stages_share_the_steps_and_follow_the_rate():
-    stages = recipes.get("default", "rranet")
+    stages = recipes.get("default", "rranet")[:2]
     first, second = recipes.resized(stages, 100, 3, 0.01)
     assert (first.steps + second.steps, first.batch, second.batch, first.rate) == (100, 3, 3, 0.01)
     assert first.steps / second.steps == pytest.approx(stages[0].steps / stages[1].steps, rel=0.05)

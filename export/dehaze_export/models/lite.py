@@ -100,10 +100,12 @@ class RRANetLite(Network):
     def output_layer(self) -> nn.Module:
         return self.maps.out
 
-    def forward(self, image: Tensor) -> Tensor:
-        # Training views are cut at the thumbnail's scale, and resampling would only blur them.
-        ready = self.training and not any(side % STRIDE for side in image.shape[2:])
-        return apply_maps(image, self.maps(image if ready else shrink(image)))
+    def forward(self, image: Tensor, thumbnail: Tensor | None = None) -> Tensor:
+        if thumbnail is None:
+            # Training views are cut at the thumbnail's scale, and resampling would only blur them.
+            ready = self.training and not any(side % STRIDE for side in image.shape[2:])
+            thumbnail = image if ready else shrink(image)
+        return apply_maps(image, self.maps(thumbnail))
 
     def fold(self) -> nn.Module:
         return fold_blocks(self)

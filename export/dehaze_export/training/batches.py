@@ -15,6 +15,7 @@ from dehaze_sdk.pairs import Pair
 
 Rng = np.random.Generator
 T = TypeVar("T", bound=Sequence[np.ndarray])
+REAL = ("real", "restaged")
 CACHE_BYTES = 1 << 30
 SYNTHETIC_SIDE = 960  # larger clear photos are shrunk to this before haze is added
 
@@ -61,8 +62,11 @@ class View:
         return cv2.vconcat([cv2.hconcat(tiles[row * n : row * n + n]) for row in range(n)])
 
 
-class Batches(Dataset[tuple[Tensor, Tensor]]):
-    """Item `step` is that step's hazy and clear batch, as uint8 (N, 3, H, W)."""
+class Batches(Dataset[tuple[Tensor, ...]]):
+    """Item `step` is that step's hazy and clear batch, as uint8 (N, 3, H, W).
+
+    In a sparse stage they hold every second row and column, and the thumbnails follow them.
+    """
 
     def __init__(self, pairs: Sequence[Pair], stage: Stage, seed: Sequence[int]) -> None:
         self.real = [pair for pair in pairs if pair.hazy != pair.clear]
@@ -73,15 +77,22 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
         self._cached_bytes = 0
         self._worth: dict[Pair, float] = {}
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, step: int) -> tuple[Tensor, ...]:
         rng = np.random.default_rng([*self.seed, step])
         # Evenly spaced draws give every batch nearly the same mix.
         draws = (np.arange(self.stage.batch) + rng.random()) / self.stage.batch
         kinds, shares = zip(*self.stage.shares.items(), strict=True)
         chosen = np.searchsorted(np.cumsum(shares), draws * sum(shares))
-        samples = np.array([self.sample(kinds[index], rng) for index in chosen])
-        hazy, clear = torch.from_numpy(samples).permute(1, 0, 4, 2, 3).contiguous()
-        return hazy, clear
+        samples = [self.sample(kinds[index], rng) for index in chosen]
+        if self.stage.sparse:
+            samples = [
+                _sparse(hazy, clear, kinds[index] in REAL, rng)
+                for (hazy, clear), index in zip(samples, chosen, strict=True)
+            ]
+        return tuple(
+            torch.from_numpy(np.array(images)).permute(0, 3, 1, 2).contiguous()
+            for images in zip(*samples, strict=True)
+        )
 
     def sample(self, kind: str, rng: Rng) -> list[np.ndarray]:
         """Return an input and its truth. Where the data cannot give `kind`, another stands in."""
@@ -89,12 +100,16 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             scene = self._scene(rng, 0.25)
             photo = View(scene.photo.shape, self.stage, rng).cut(scene.photo)
             images = camera.regrade([photo], rng) * 2
-        elif self.real and (kind == "real" or not self.photos):
-            images = self._real(rng)
+        elif self.real and (kind in REAL or not self.photos):
+            images = self._restaged(rng) if kind == "restaged" else self._real(rng)
+            if self.stage.any_camera and rng.random() < 0.25:
+                images[0] = camera.add_sensor_noise(images[0], rng)
         elif kind in haze.INVENTED or self.real:
             images = self._synthetic(kind, rng)
         else:
             images = self._synthetic(rng.choice(list(haze.INVENTED)), rng)
+        if self.stage.any_camera and kind in (*REAL, "borrowed") and rng.random() < 0.3:
+            images = camera.brighten(images, rng)
         return camera.dim(images, rng) if self.stage.regrade and rng.random() < 0.05 else images
 
     def _pair(self, rng: Rng) -> Pair:
@@ -120,11 +135,20 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             hazy = cv2.blendLinear(hazy, clear, amount, 1 - amount)
         return camera.regrade([hazy, clear], rng)
 
+    def _restaged(self, rng: Rng) -> list[np.ndarray]:
+        pair = self._pair(rng)
+        whole = self._remember(pair, pair.read)
+        view = View(whole[0].shape, self.stage, rng)
+        hazy, clear, *plume = (view.cut(layer) for layer in (*whole, *self._plume(pair)))
+        return list(haze.restage(hazy, clear, haze.Plume(*plume), rng))
+
+    def _plume(self, pair: Pair) -> haze.Plume:
+        return self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))
+
     def _synthetic(self, kind: str, rng: Rng) -> list[np.ndarray]:
         if kind == "borrowed":
             scene, pair = self._scene(rng, 0), self._pair(rng)
-            plume = self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))
-            air = haze.borrow(plume, scene, rng)
+            air = haze.borrow(self._plume(pair), scene, rng)
         else:
             scene = self._scene(rng, 0.45)
             air = haze.INVENTED[kind](scene, rng)
@@ -137,7 +161,14 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             photo if t.min() == 1 else haze.apply(photo, view.cut(t), airlight, linear=air.linear)
             for t in (air.transmission, air.kept)
         )
-        return [(camera.share_online if kind == "fog" else camera.degrade)(hazy, rng), clear]
+        return [self._record(kind, hazy, rng), clear]
+
+    def _record(self, kind: str, hazy: np.ndarray, rng: Rng) -> np.ndarray:
+        if self.stage.any_camera and kind in ("fog", "mist"):
+            return camera.wear(hazy, rng)
+        if self.stage.any_camera and kind == "borrowed" and rng.random() < 0.6:
+            return hazy  # a block in thick haze should mostly mean fog, which is left alone
+        return (camera.share_online if kind == "fog" else camera.degrade)(hazy, rng)
 
     def _scene(self, rng: Rng, painted_share: float) -> scenes.Scene:
         """Draw a clear photo, or now and then the truth of a real pair."""
@@ -166,6 +197,13 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             self._cache[key] = value
             self._cached_bytes += sum(array.nbytes for array in value)
         return value
+
+
+def _sparse(hazy: np.ndarray, clear: np.ndarray, shrunk: bool, rng: Rng) -> list[np.ndarray]:
+    """A view takes samples of a large photo, where a thumbnail takes means: soften it to match."""
+    thumbnail = cv2.GaussianBlur(hazy, (3, 3), rng.uniform(0.4, 0.56)) if shrunk else hazy
+    top, left = rng.integers(2, size=2)
+    return [hazy[top::2, left::2], clear[top::2, left::2], thumbnail]
 
 
 def _worth(hazy: np.ndarray, clear: np.ndarray) -> float:

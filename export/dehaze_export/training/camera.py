@@ -16,15 +16,28 @@ def regrade(images: list[np.ndarray], rng: Rng) -> list[np.ndarray]:
     saturation = np.exp(rng.normal(-0.1, 0.3))
     matrix = saturation * np.eye(3) + (1 - saturation) * np.array([[0.3, 0.55, 0.15]])
     matrix *= tint(rng, 0.04)[:, None] * np.exp(rng.normal(0, 0.1))
-    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(-0.06, 0.17))
-    table = (255 * curve).round().astype(np.uint8)
+    table = _gamma(np.exp(rng.normal(-0.06, 0.17)))
     return [cv2.LUT(cv2.transform(image, matrix), table) for image in images]
+
+
+def recolour(image: np.ndarray, rng: Rng) -> np.ndarray:
+    """Turn the hues and regrade, as another season would."""
+    turn = cv2.Rodrigues(np.full(3, rng.normal(0, 0.4) / 3**0.5))[0]  # about the grey axis
+    grey = np.full((3, 3), 1 / 3)
+    matrix = grey + np.exp(rng.normal(0.15, 0.2)) * (turn - grey)
+    return regrade([cv2.transform(image, matrix)], rng)[0]
 
 
 def dim(images: list[np.ndarray], rng: Rng) -> list[np.ndarray]:
     """Darken input and truth alike, so that night stays night."""
     exposure = rng.uniform(0.2, 0.7)
     return [cv2.convertScaleAbs(image, alpha=exposure) for image in images]
+
+
+def brighten(images: list[np.ndarray], rng: Rng) -> list[np.ndarray]:
+    """Lift the tones of input and truth alike. The NTIRE pairs are darker than most cameras'."""
+    table = _gamma(rng.uniform(0.62, 0.9))
+    return [cv2.LUT(image, table) for image in images]
 
 
 def degrade(image: np.ndarray, rng: Rng) -> np.ndarray:
@@ -43,6 +56,44 @@ def share_online(image: np.ndarray, rng: Rng) -> np.ndarray:
     small = cv2.resize(image, None, fx=scale, fy=scale)
     image = cv2.resize(_compress(small, rng.integers(35, 96)), (width, height))
     return _compress(image, rng.integers(70, 98)) if rng.random() < 0.5 else image
+
+
+def wear(image: np.ndarray, rng: Rng) -> np.ndarray:
+    """Leave the faint patterns that a network takes for a scene behind smoke.
+
+    Noise reduction leaves mottle, tone curves leave bands, and sharpening strengthens both.
+    """
+    if rng.random() < 0.6:
+        image = _add_mottle(image, rng, rng.uniform(0.3, 1.4), channels=1)
+    if rng.random() < 0.35:
+        image = _add_mottle(image, rng, rng.uniform(0.2, 0.9), channels=3)
+    if rng.random() < 0.2:
+        step = rng.uniform(1.3, 3)
+        image = cv2.convertScaleAbs(cv2.convertScaleAbs(image, alpha=1 / step), alpha=step)
+    if rng.random() < 0.75:
+        image = share_online(image, rng)
+    if rng.random() < 0.25:  # only faint edges, so that the scene stays as sharp as its truth
+        detail = image - cv2.GaussianBlur(image.astype(np.float32), (0, 0), rng.uniform(0.8, 2.5))
+        image = cv2.add(image, rng.uniform(0.5, 2) * np.clip(detail, -2, 2), dtype=cv2.CV_8U)
+    return image
+
+
+def add_sensor_noise(image: np.ndarray, rng: Rng) -> np.ndarray:
+    """Noise in each channel apart, which a raw frame has and a JPEG has lost."""
+    noise = rng.uniform(0.3, 1.4) * rng.standard_normal(image.shape, np.float32)
+    return cv2.add(image, noise, dtype=cv2.CV_8U)
+
+
+def _gamma(power: float) -> np.ndarray:
+    return (255 * np.linspace(0, 1, 256) ** power).round().astype(np.uint8)
+
+
+def _add_mottle(image: np.ndarray, rng: Rng, levels: float, *, channels: int) -> np.ndarray:
+    height, width = image.shape[:2]
+    size = np.exp(rng.uniform(np.log(1.3), np.log(12)))
+    coarse = rng.standard_normal((int(height / size) + 1, int(width / size) + 1, channels), "f4")
+    mottle = levels * cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    return cv2.add(image, cv2.merge([mottle] * (3 // channels)), dtype=cv2.CV_8U)
 
 
 def _add_grain(image: np.ndarray, rng: Rng) -> np.ndarray:

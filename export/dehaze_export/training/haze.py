@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from dehaze_export.training.camera import tint
+from dehaze_export.training.camera import recolour, tint
 from dehaze_export.training.scenes import DEPTH_SIDE, Scene, smooth_noise
 
 Rng = np.random.Generator
@@ -121,6 +121,23 @@ def borrow(plume: Plume, scene: Scene, rng: Rng) -> Haze:
     airlight *= rng.uniform(0.6, 0.88) / grey.mean()
     density = rng.uniform(0.6, 1.2) * density.mean() * (density / (density.mean() + 1e-6)) ** 1.2
     return _haze(np.minimum(density, 3.7), 0.02, airlight, linear=True)
+
+
+def restage(
+    hazy: np.ndarray, clear: np.ndarray, plume: Plume, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    """Recolour a real pair's scene and its haze apart. All are of one size.
+
+    Only the change goes through the scattering model, so what that cannot explain stays real.
+    """
+    scene = recolour(clear, rng)
+    transmission = cv2.merge([np.exp(-plume.density)] * 3)
+    grey = np.full((3, 3), 1 / 3)
+    matrix = (grey + rng.uniform(0.3, 1.2) * (np.eye(3) - grey)) * tint(rng, 0.02)[:, None]
+    airlight = cv2.transform(plume.airlight, matrix * np.exp(rng.normal(0, 0.07)))
+    light = _light(hazy) + transmission * (_light(scene) - _light(clear))
+    light += (1 - transmission) * 255**2 * (airlight**2 - plume.airlight**2)
+    return cv2.convertScaleAbs(cv2.sqrt(np.maximum(light, 0))), scene
 
 
 def apply(

@@ -188,14 +188,14 @@ class _Run:
     def _differentiate(
         self, stage: recipes.Stage, objective: Objective, batch: Sequence[Tensor]
     ) -> float:
-        hazy, clear = (images.to(self.device) / 255 for images in batch)
+        hazy, clear, *thumbnail = (images.to(self.device) / 255 for images in batch)
         # With its statistics frozen the network equals its fused form, which is cheaper to run.
         forward = self.network.fold() if stage.frozen_norm else self.network
         with (
             torch.autocast(self.device.type, torch.bfloat16, self.bf16),
             FastCpuGradients() if self.device.type == "cpu" else nullcontext(),
         ):
-            result = forward(hazy)
+            result = forward(hazy, *thumbnail)
         loss = objective(result.float(), clear, hazy)
         self.network.zero_grad()
         loss.backward()

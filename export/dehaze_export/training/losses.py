@@ -1,6 +1,7 @@
 """Losses on RGB batches in [0, 1]."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -8,19 +9,16 @@ from torch import Tensor, nn
 
 from dehaze_sdk.errors import DehazeError, last_line, require
 
-SSIM_WINDOW = 8
-
 
 def rmse(result: Tensor, truth: Tensor) -> Tensor:
     """Each image's own RMS error, so that the small errors on a clear frame still count."""
     return ((result - truth).square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
 
 
-def ssim(result: Tensor, truth: Tensor) -> Tensor:
-    """1 - SSIM over 8x8 blocks that do not overlap: far cheaper than a sliding window."""
+def ssim(result: Tensor, truth: Tensor, n: int = 8) -> Tensor:
+    """1 - SSIM over n x n blocks that do not overlap: far cheaper than a sliding window."""
 
     def blocks(x: Tensor) -> Tensor:
-        n = SSIM_WINDOW
         x = x[..., : x.shape[2] // n * n, : x.shape[3] // n * n]
         return x.unflatten(2, (-1, n)).sum(3).unflatten(3, (-1, n)).sum(4) / n**2
 
@@ -98,6 +96,7 @@ _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": F.l1_loss,
     "rmse": rmse,
     "ssim": ssim,
+    "fine ssim": partial(ssim, n=4),
     "laplace": laplace,
     "attenuation": attenuation,
 }

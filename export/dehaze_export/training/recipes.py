@@ -20,8 +20,8 @@ class Stage:
     optimizer: Literal["adam", "adamw", "muon", "soap"]
     rate: float
     schedule: Literal["cyclic", "cosine", "trapezoid"]
-    # Of a batch: "clear" frames that must pass unchanged, "real" pairs, haze "borrowed" from a real
-    # pair for another scene, and the kinds that haze.py invents.
+    # Of a batch: "clear" frames that must pass unchanged, "real" pairs, real pairs "restaged" in
+    # other colours, haze "borrowed" from one for another scene, and the kinds that haze.py invents.
     shares: dict[str, float]
     tiles: int = 1  # a patch is a mosaic of tiles x tiles crops of one frame
     whole_frame: bool = False  # a patch is most of a frame, resized
@@ -29,6 +29,8 @@ class Stage:
     turned: float = 0.75  # the share of patches rotated by quarter turns
     regrade: bool = False  # vary exposure, colour and haze strength
     favour_hard: bool = False  # draw thickly hazed and large pairs more often
+    any_camera: bool = False  # add bright tone curves, raw noise, and mottle and bands in fog
+    sparse: bool = False  # rranet-lite reads the patch as a thumbnail, and restores a quarter of it
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
 
@@ -58,6 +60,17 @@ _HARD = replace(
     zoom=(0.5, 1.8),
     favour_hard=True,
 )
+_VARIED = replace(
+    _HARD,
+    steps=27_000,
+    losses={"rmse": 1, "fine ssim": 0.3},
+    shares={
+        **{"clear": 9, "veil": 13, "mist": 2, "fog": 14, "smoke": 1},
+        **{"borrowed": 13, "real": 31, "restaged": 17},
+    },
+    zoom=(0.6, 2.2),
+    any_camera=True,
+)
 # rranet-lite sees enough of a scene to learn it by heart, so it gets more borrowed haze.
 _LITE = replace(
     _HARD,
@@ -65,13 +78,30 @@ _LITE = replace(
     tiles=1,
 )
 _OURS = {
-    "rranet": (_PLAIN, _HARD),
+    "rranet": (_PLAIN, _HARD, _VARIED),
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=5e-4),
+        replace(
+            _VARIED,
+            steps=26_000,
+            patch=THUMBNAIL,
+            rate=8e-4,
+            shares={
+                **{"clear": 9, "veil": 17, "mist": 2, "fog": 9, "smoke": 1},
+                **{"borrowed": 24, "real": 13, "restaged": 25},
+            },
+            tiles=1,
+            whole_frame=True,
+            sparse=True,
+        ),
     ),
-    "mixdehazenet": (replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),),
+    "mixdehazenet": (
+        replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
+        replace(_HARD, steps=2_000, batch=6, patch=(96, 96)),
+        replace(_VARIED, steps=5_000, batch=6, patch=(96, 96)),
+    ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
 _PAPERS = {
