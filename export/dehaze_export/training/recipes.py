@@ -34,7 +34,7 @@ class Stage:
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
 
-# RRA-Net learns plain haze on small patches first, and then the hard cases.
+# RRA-Net learns plain haze on small patches first, then the hard cases, then other cameras.
 _PLAIN = Stage(
     steps=17_000,
     batch=8,
@@ -62,7 +62,7 @@ _HARD = replace(
 )
 _VARIED = replace(
     _HARD,
-    steps=27_000,
+    steps=24_000,
     losses={"rmse": 1, "fine ssim": 0.3},
     shares={
         **{"clear": 9, "veil": 13, "mist": 2, "fog": 14, "smoke": 1},
@@ -100,7 +100,7 @@ _OURS = {
     "mixdehazenet": (
         replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
         replace(_HARD, steps=2_000, batch=6, patch=(96, 96)),
-        replace(_VARIED, steps=5_000, batch=6, patch=(96, 96)),
+        replace(_VARIED, steps=2_600, batch=6, patch=(96, 96)),
     ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
