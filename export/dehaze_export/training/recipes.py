@@ -99,8 +99,7 @@ _OURS = {
     ),
     "mixdehazenet": (
         replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
-        replace(_HARD, steps=2_000, batch=6, patch=(96, 96)),
-        replace(_VARIED, steps=2_600, batch=6, patch=(96, 96)),
+        replace(_VARIED, steps=5_000, batch=6, patch=(96, 96)),
     ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
