@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -109,6 +110,27 @@ def test_fast_gradients_are_the_same_gradients(name):
     torch.testing.assert_close(
         torch.autograd.grad(loss, list(network.parameters())), expected, rtol=1e-2, atol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: x.amax(1, keepdim=True),
+        *(
+            partial(torch.nn.functional.pad, pad=margins, mode="reflect")
+            for margins in ([0] * 4, [1] * 4, [4] * 4, [1, 2, 3, 0])
+        ),
+    ],
+)
+def test_fast_gradients_are_exact_at_ties_and_corners(operation):
+    torch.manual_seed(0)
+    x = torch.randint(3, (2, 4, 5, 7)).double().requires_grad_()
+    expected = operation(x)
+    with FastCpuGradients():
+        result = operation(x)
+    assert torch.equal(result, expected)
+    slope = torch.rand_like(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, slope) for y in (result, expected)))
 
 
 def test_stages_share_the_steps_and_follow_the_rate():

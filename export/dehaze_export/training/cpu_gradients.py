@@ -1,6 +1,6 @@
-"""Faster gradients on a CPU for three operations that torch 2.13 runs slowly."""
+"""Faster gradients on a CPU for the operations that torch 2.13 runs slowly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -35,6 +35,50 @@ class _Depthwise(torch.autograd.Function):
         return by_input, by_weight.transpose(0, 1), by_bias, None
 
 
+class _ChannelMax(torch.autograd.Function):
+    """torch marks the largest channels in booleans, and counts them in 64-bit integers."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        largest = x.amax(1, keepdim=True)
+        ctx.save_for_backward(x, largest)
+        return largest
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        (x, largest), (grad,) = ctx.saved_tensors, grads
+        marks = torch.eq(x, largest, out=torch.empty_like(x))
+        return marks.mul_(grad / marks.sum(1, keepdim=True))
+
+
+class _Reflect(torch.autograd.Function):
+    """Padding by one margin on every side, which stays channels last and in its input's type."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, margin: int) -> Tensor:
+        ctx.margin = margin
+        shape = (*x.shape[:2], *(side + 2 * margin for side in x.shape[2:]))
+        padded = torch.empty(shape, dtype=x.dtype, memory_format=torch.channels_last)
+        padded[..., margin:-margin, margin:-margin] = x
+        for border, source, axis in _mirrors(padded, margin):
+            border.copy_(source.flip(axis))
+        return padded
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        grad, margin = grads[0].clone(memory_format=torch.channels_last), ctx.margin
+        for border, source, axis in _mirrors(grad, margin):
+            source += border.flip(axis)
+        return grad[..., margin:-margin, margin:-margin], None
+
+
+def _mirrors(padded: Tensor, margin: int) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """Each border, the strip that it mirrors, and the axis across both."""
+    for axis in (2, 3):
+        for border, source in ((0, margin + 1), (-margin, -2 * margin - 1)):
+            yield padded.narrow(axis, border, margin), padded.narrow(axis, source, margin), axis
+
+
 def _resize_by_matrices(x: Tensor, size: tuple[int, int]) -> Tensor:
     rows, columns = (
         F.interpolate(torch.eye(old)[None], new, mode="linear")[0]
@@ -62,6 +106,12 @@ class FastCpuGradients(TorchFunctionMode):
             args = (x, *args[1:])
         elif func is F.interpolate and kwargs.get("size") and args[0].requires_grad:
             return _resize_by_matrices(args[0], kwargs["size"])
+        elif func is Tensor.amax and args[1:] == (1,) and kwargs == {"keepdim": True}:
+            return _ChannelMax.apply(args[0])
+        elif func is F.pad and kwargs["mode"] == "reflect":
+            x, margins = args
+            if list(margins) == [margins[0]] * 4 and 0 < margins[0] < min(x.shape[2:]):
+                return _Reflect.apply(x, margins[0])
         elif func is Tensor.mean and args[1:] == ((2, 3),):
             # The gradient of a mean comes channels first, and every later step pays to transpose.
             return args[0].sum((2, 3), **kwargs) / args[0][0, 0].numel()

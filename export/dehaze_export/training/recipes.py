@@ -62,7 +62,7 @@ _HARD = replace(
 )
 _VARIED = replace(
     _HARD,
-    steps=24_000,
+    steps=29_000,
     losses={"rmse": 1, "fine ssim": 0.3},
     shares={
         **{"clear": 9, "veil": 13, "mist": 2, "fog": 14, "smoke": 1},
