@@ -62,7 +62,7 @@ _HARD = replace(
 )
 _VARIED = replace(
     _HARD,
-    steps=29_000,
+    steps=13_000,
     losses={"rmse": 1, "fine ssim": 0.3},
     shares={
         **{"clear": 9, "veil": 13, "mist": 2, "fog": 14, "smoke": 1},
@@ -85,7 +85,7 @@ _OURS = {
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=5e-4),
         replace(
             _VARIED,
-            steps=26_000,
+            steps=15_000,
             patch=THUMBNAIL,
             rate=8e-4,
             shares={
@@ -99,7 +99,7 @@ _OURS = {
     ),
     "mixdehazenet": (
         replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
-        replace(_VARIED, steps=5_000, batch=6, patch=(96, 96)),
+        replace(_VARIED, steps=2_000, batch=6, patch=(96, 96)),
     ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
