@@ -60,6 +60,21 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
 
 
+def to_half(values: np.ndarray) -> np.ndarray:
+    """Round a constant to FP16. A filter whose taps cancel stays blind to flat areas.
+
+    What rounding adds to the sum is taken off the smallest tap, which has the finest steps.
+    """
+    if values.ndim != 4:
+        return values.astype(np.float16)
+    taps = values.reshape(*values.shape[:2], -1).astype(np.float64)
+    half = taps.astype(np.float16)
+    cancel = np.abs(taps.sum(2)) < 1e-6 * np.abs(taps).sum(2)
+    smallest = (*np.nonzero(cancel), np.abs(taps[cancel]).argmin(1))
+    half[smallest] -= half[cancel].sum(1, np.float64)
+    return half.reshape(values.shape)
+
+
 def to_fp16(source: onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy with FP16 written into it, as a strongly typed build needs.
 
@@ -82,7 +97,7 @@ def to_fp16(source: onnx.ModelProto) -> onnx.ModelProto:
         if twin not in types:
             types[twin] = wanted
             if name in constants:
-                values = numpy_helper.to_array(constants[name]).astype(np.float16)
+                values = to_half(numpy_helper.to_array(constants[name]))
                 graph.initializer.append(numpy_helper.from_array(values, twin))
             else:
                 nodes.append(helper.make_node("Cast", [name], [twin], twin, to=wanted))

@@ -12,6 +12,7 @@ import onnx
 
 from dehaze_export import checkpoints, export
 from dehaze_export.formats import int8
+from dehaze_export.models import Network
 from dehaze_export.training import recipes
 from dehaze_export.training.batches import Batches
 from dehaze_sdk import bundled
@@ -20,7 +21,18 @@ from dehaze_sdk.pairs import find_pairs
 
 
 def bundle(checkpoint: Path, data: list[Path], *, with_int8: bool) -> None:
+    """If any file fails verification, the package keeps the files that it had."""
     network = checkpoints.load(checkpoint)
+    before = {path: path.read_bytes() for path in bundled.ASSETS.glob(f"{network.name}*")}
+    try:
+        _write(network, data, with_int8=with_int8)
+    except BaseException:
+        for path, content in before.items():
+            write_atomic(path, content)
+        raise
+
+
+def _write(network: Network, data: list[Path], *, with_int8: bool) -> None:
     name = network.name
     checkpoints.save(network, bundled.checkpoint(name), half=True)
     path = export(name, formats=["onnx"], output_dir=bundled.ASSETS, say=print).files["onnx"]

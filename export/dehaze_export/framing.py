@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dehaze_export.models import Network
 from dehaze_sdk import probes
+from dehaze_sdk.plans import graphs
 from dehaze_sdk.spec import Spec
 
 _SWAP = [2, 1, 0]  # between BGR and RGB
@@ -30,7 +31,11 @@ def to_image(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 class Framed(nn.Module):
     def __init__(self, network: Network, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.fused = network.fuse().to(dtype)
+        self.fused = network.fuse()
+        if dtype == torch.float16:
+            for tensor in self.fused.state_dict().values():
+                tensor.copy_(torch.from_numpy(graphs.to_half(tensor.numpy())))
+        self.fused.to(dtype)
         self.multiple = network.multiple
         self.dtype = dtype
         self.eval()

@@ -1,10 +1,13 @@
+import shutil
 import sys
 
+import numpy as np
 import onnx
 import pytest
 import torch
 
-from dehaze_export import checkpoints, export, fp16_reference
+from dehaze_export import checkpoints, export, fp16_reference, verify
+from dehaze_export.bundle import bundle
 from dehaze_export.cli import export_main
 from dehaze_export.framing import Framed
 from dehaze_export.models import blocks
@@ -100,6 +103,37 @@ def test_fp16_graph_takes_its_means_in_fp32():
         ("Conv", onnx.TensorProto.FLOAT16),
     ):
         assert {types[n.output[0]] for n in half.graph.node if n.op_type == operator} == {expected}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_fp16_rounding_keeps_cancelling_taps_and_changes_no_others(seed):
+    kernel = np.random.default_rng(seed).normal(0, 0.3, (8, 3, 4, 4)).astype(np.float32)
+    kernel[:4] -= kernel[:4].mean((2, 3), keepdims=True)
+    half = graphs.to_half(kernel)
+    assert np.abs(half[:4].sum((2, 3), np.float64)).max() < 1e-4  # plain rounding leaves 5e-4
+    assert np.abs(half - kernel).max() < 2e-3
+    assert np.array_equal(half[4:], kernel[4:].astype(np.float16))
+
+
+def test_lite_in_fp16_finds_no_contrast_in_white():
+    network = checkpoints.load(bundled.checkpoint("rranet-lite"))
+    in_torch = Framed(network, torch.float16).fused.maps.contrast.filters.weight.numpy()
+    graph = graphs.to_fp16(graphs.load(Artefact.open("rranet-lite"))).graph
+    (in_onnx,) = (t for t in graph.initializer if tuple(t.dims) == in_torch.shape)
+    for kernel in (in_torch, onnx.numpy_helper.to_array(in_onnx)):
+        assert kernel.dtype == np.float16
+        assert np.abs(kernel.sum((1, 2, 3), np.float64)).max() < 1e-4
+
+
+def test_a_failed_bundle_leaves_the_package_as_it_was(tmp_path, monkeypatch):
+    assets = shutil.copytree(bundled.ASSETS, tmp_path / "assets")
+    monkeypatch.setattr(bundled, "ASSETS", assets)
+    before = {path: path.read_bytes() for path in assets.iterdir()}
+    checkpoints.save(randomised("rranet-lite"), tmp_path / "w")
+    monkeypatch.setitem(verify.LEAST_DB, "fp32", (101, 101))
+    with pytest.raises(DehazeError, match="101 is needed"):
+        bundle(tmp_path / "w", [], with_int8=False)
+    assert {path: path.read_bytes() for path in assets.iterdir()} == before
 
 
 def test_activations_past_fp16_stay_fp32(tmp_path):

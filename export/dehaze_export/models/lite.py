@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dehaze_export import fusion
 from dehaze_export.models.base import Network, fold_blocks
 from dehaze_export.models.blocks import RepBlock
 from dehaze_sdk.spec import MAX_PIXELS
@@ -15,6 +16,18 @@ CELL = 4  # thumbnail pixels along the side of one cell of the maps
 WIDTHS = (32, 48, 64, 64)
 STRIDE = CELL * 2 ** (len(WIDTHS) - 1)
 MAX_LOG_GAIN = 2.5
+
+
+class ZeroSumConv(nn.Conv2d):
+    """Filters that are blind to flat areas."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.fold().weight.to(self.weight.dtype), stride=self.stride)
+
+    def fold(self) -> nn.Conv2d:
+        weight, bias = fusion.kernel(self)
+        centred = weight - weight.mean((2, 3), keepdim=True)
+        return fusion.Kernel(centred, bias).conv(stride=self.stride)
 
 
 class Contrast(nn.Module):
@@ -29,13 +42,11 @@ class Contrast(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.filters = nn.Conv2d(3, self.FILTERS, CELL, bias=False)
+        self.filters = ZeroSumConv(3, self.FILTERS, CELL, stride=CELL, bias=False)
         self.mix = nn.Conv2d(self.FILTERS, WIDTHS[0], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        blind_to_flat = self.filters.weight - self.filters.weight.mean((2, 3), keepdim=True)
-        response = F.conv2d(x, blind_to_flat, stride=CELL).abs()
-        local = F.avg_pool2d(response, 3, 1, 1, count_include_pad=False)
+        local = F.avg_pool2d(self.filters(x).abs(), 3, 1, 1, count_include_pad=False)
         return self.mix((local + self.FLOOR).log() / 2 + 1.3)
 
 
