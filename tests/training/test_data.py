@@ -75,6 +75,14 @@ def test_a_restaged_pair_keeps_its_transmission(seed):
         assert slope == pytest.approx(0.25, abs=0.003)
 
 
+def test_burnt_out_areas_are_white_in_input_and_truth_alike():
+    images = [np.full((48, 64, 3), level, np.uint8) for level in (120, 20)]
+    draws = [camera.blow_out(images, np.random.default_rng(seed)) for seed in range(40)]
+    hazy, clear = np.array(draws, int).swapaxes(0, 1)
+    assert 0.5 < (hazy == clear).mean() < 0.85
+    assert hazy[hazy == clear].min() > 215
+
+
 def test_wear_is_faint_and_leaves_the_tone():
     flat = np.full((64, 80, 3), 150, np.uint8)
     errors = np.array([camera.wear(flat, np.random.default_rng(n)) - 150.0 for n in range(60)])

@@ -110,6 +110,8 @@ class Batches(Dataset[tuple[Tensor, ...]]):
             images = self._synthetic(rng.choice(list(haze.INVENTED)), rng)
         if self.stage.any_camera and kind in (*REAL, "borrowed") and rng.random() < 0.3:
             images = camera.brighten(images, rng)
+        if self.stage.any_camera and rng.random() < (0.03 if kind in REAL else 0.12):
+            images = camera.blow_out(images, rng)
         return camera.dim(images, rng) if self.stage.regrade and rng.random() < 0.05 else images
 
     def _pair(self, rng: Rng) -> Pair:

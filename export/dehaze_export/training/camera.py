@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from dehaze_export.training.scenes import smooth_noise
+
 Rng = np.random.Generator
 
 
@@ -38,6 +40,18 @@ def brighten(images: list[np.ndarray], rng: Rng) -> list[np.ndarray]:
     """Lift the tones of input and truth alike. The NTIRE pairs are darker than most cameras'."""
     table = _gamma(rng.uniform(0.62, 0.9))
     return [cv2.LUT(image, table) for image in images]
+
+
+def blow_out(images: list[np.ndarray], rng: Rng) -> list[np.ndarray]:
+    """Whiten part or all of input and truth alike, as a burnt-out sky or a studio backdrop is."""
+    height, width = images[0].shape[:2]
+    field = 0.5 * smooth_noise(rng, 24, 32) + np.linspace(1, -1, 24, dtype=np.float32)[:, None]
+    field = cv2.resize(field, (width, height), interpolation=cv2.INTER_CUBIC)
+    edge = np.exp(rng.uniform(np.log(0.01), np.log(0.5)))
+    cover = np.clip((field + rng.uniform(-0.3, 1.6)) / edge, 0, 1).astype(np.float32)
+    levels = rng.uniform(228, 275) * tint(rng, 0.008) + rng.uniform(0, 4) * field[..., None]
+    white = cv2.convertScaleAbs(levels)
+    return [cv2.blendLinear(white, image, cover, 1 - cover) for image in images]
 
 
 def degrade(image: np.ndarray, rng: Rng) -> np.ndarray:

@@ -29,7 +29,7 @@ class Stage:
     turned: float = 0.75  # the share of patches rotated by quarter turns
     regrade: bool = False  # vary exposure, colour and haze strength
     favour_hard: bool = False  # draw thickly hazed and large pairs more often
-    any_camera: bool = False  # add bright tone curves, raw noise, and mottle and bands in fog
+    any_camera: bool = False  # add bright tones, burnt-out areas, raw noise, and mottle in fog
     sparse: bool = False  # rranet-lite reads the patch as a thumbnail, and restores a quarter of it
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
@@ -85,7 +85,7 @@ _OURS = {
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=5e-4),
         replace(
             _VARIED,
-            steps=15_000,
+            steps=16_500,
             patch=THUMBNAIL,
             rate=8e-4,
             shares={
@@ -99,7 +99,7 @@ _OURS = {
     ),
     "mixdehazenet": (
         replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
-        replace(_VARIED, steps=2_000, batch=6, patch=(96, 96)),
+        replace(_VARIED, steps=1_500, batch=6, patch=(96, 96)),
     ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
