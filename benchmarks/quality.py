@@ -9,7 +9,6 @@ import numpy as np
 from benchmarks import common
 from benchmarks.dark_channel import dark_channel_prior
 from dehaze_sdk import DehazeEngine, bundled
-from dehaze_sdk.backends import openvino
 from dehaze_sdk.metrics import psnr, ssim
 from dehaze_sdk.pairs import find_sets
 from dehaze_sdk.probes import Run
@@ -25,8 +24,8 @@ def main() -> None:
     runs |= {model: DehazeEngine(model).run for model in args.models}
     exact = {}
     for model in args.models:
-        if bundled.int8_onnx(model) and openvino.has_fast_int8():
-            runs[f"{model}, int8"] = DehazeEngine(model, precision="int8").run
+        if quantised := bundled.int8_onnx(model):  # without VNNI, it is run in floating point
+            runs[f"{model}, int8"] = DehazeEngine(quantised).run
             exact[f"{model}, int8"] = DehazeEngine(model, precision="fp32").run
     for home, pairs in find_sets(args.folder).items():
         images = [
