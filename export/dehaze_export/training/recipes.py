@@ -97,10 +97,7 @@ _OURS = {
             sparse=True,
         ),
     ),
-    "mixdehazenet": (
-        replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
-        replace(_VARIED, steps=1_500, batch=6, patch=(96, 96)),
-    ),
+    "mixdehazenet": (replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
 _PAPERS = {
