@@ -11,7 +11,7 @@ from dehaze_sdk import probes
 from dehaze_sdk.pairs import find_pairs
 from support import write_pairs
 
-_, HARD, VARIED = recipes.get("default", "rranet")
+_, HARD, VARIED, SMOOTH = recipes.get("default", "rranet")
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +88,24 @@ def test_wear_is_faint_and_leaves_the_tone():
     errors = np.array([camera.wear(flat, np.random.default_rng(n)) - 150.0 for n in range(60)])
     assert abs(errors.mean()) < 0.3
     assert 0.4 < errors.std() < 2
+
+
+@pytest.mark.parametrize("kind", ["real", "restaged"])
+def test_only_the_input_of_an_enlarged_patch_is_resaved(kind, tmp_path):
+    for role, level in (("hazy", 150), ("clear", 60)):
+        (tmp_path / role).mkdir()
+        cv2.imwrite(str(tmp_path / role / "0.png"), np.full((80, 80), level, np.uint8))
+
+    def grainy_shares(zoom):
+        stage = replace(SMOOTH, batch=200, patch=(32, 32), shares={kind: 1}, zoom=(zoom, zoom))
+        stage = replace(stage, regrade=False, any_camera=False)
+        images = Batches(find_pairs([tmp_path]), stage, [0])[0]
+        return [float((x.float().std((2, 3)).amax(1) > 0).float().mean()) for x in images]
+
+    assert grainy_shares(0.7) == [0, 0]
+    hazy, clear = grainy_shares(2)
+    assert 0.15 < hazy < 0.5  # 60% are zoomed and 70% of those resaved; JPEG erases faint grain
+    assert clear == 0
 
 
 def test_a_sparse_batch_samples_its_thumbnails(data):

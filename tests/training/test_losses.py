@@ -35,6 +35,23 @@ def test_ssim(name, n):
     assert loss == pytest.approx(1 - np.mean(scores), abs=1e-5)
 
 
+def test_mottle():
+    truth = (0.9 + B * np.linspace(0, 0.1, 48)[:, None]).astype(np.float32)
+    result = truth + 0.05 * A
+    scores = []
+    for y, x in np.ndindex(2, 3):
+        a, b = (255.0 * im[16 * y : 16 * y + 16, 16 * x : 16 * x + 16] for im in (result, truth))
+        scores.append((a - b).var((0, 1)).mean() ** 0.5 / 255 * 9 / (9 + b.var((0, 1)).mean()))
+    assert losses.mottle(batch(result), batch(truth)) == pytest.approx(np.mean(scores), rel=0.01)
+
+
+def test_mottle_spares_a_change_of_tone_and_an_error_in_texture():
+    sky = np.full_like(A, 0.7)
+    blotched = losses.mottle(batch(sky + 0.1 * A), batch(sky))
+    assert losses.mottle(batch(sky + 0.1), batch(sky)) < blotched / 20
+    assert losses.mottle(batch(B + 0.1 * A), batch(B)) < blotched / 20
+
+
 def test_laplace():
     def pyramid(image):
         for _ in range(3):

@@ -41,6 +41,7 @@ class View:
         else:
             zoom = 1.0 if rng.random() < 0.4 else np.exp(rng.uniform(*np.log(stage.zoom)))
             step = np.full(2, min(1 / zoom, widest.min()))
+        self.enlarges = step.max() < 0.8
         self.linear = step[:, None] * turn
         slack = np.maximum(self.frame - step * extent, 0)
         corners = np.floor(rng.random((stage.tiles**2, 2)) * slack)
@@ -129,6 +130,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         whole = self._remember(pair, pair.read)
         view = View(whole[0].shape, self.stage, rng)
         hazy, clear = (view.cut(image) for image in whole)
+        hazy = self._as_shot(hazy, view, rng)
         if not self.stage.regrade or rng.random() < 0.3:
             return [hazy, clear]
         if rng.random() < 0.35:  # thin the haze unevenly
@@ -142,7 +144,12 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         whole = self._remember(pair, pair.read)
         view = View(whole[0].shape, self.stage, rng)
         hazy, clear, *plume = (view.cut(layer) for layer in (*whole, *self._plume(pair)))
-        return list(haze.restage(hazy, clear, haze.Plume(*plume), rng))
+        hazy, clear = haze.restage(hazy, clear, haze.Plume(*plume), rng)
+        return [self._as_shot(hazy, view, rng), clear]
+
+    def _as_shot(self, hazy: np.ndarray, view: View, rng: Rng) -> np.ndarray:
+        resaved = self.stage.resave and view.enlarges and rng.random() < 0.7
+        return camera.resave(hazy, rng) if resaved else hazy
 
     def _plume(self, pair: Pair) -> haze.Plume:
         return self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))

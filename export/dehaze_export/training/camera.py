@@ -98,6 +98,12 @@ def add_sensor_noise(image: np.ndarray, rng: Rng) -> np.ndarray:
     return cv2.add(image, noise, dtype=cv2.CV_8U)
 
 
+def resave(image: np.ndarray, rng: Rng) -> np.ndarray:
+    """Put back the grain and light JPEG loss that enlarging a photo smooths away."""
+    grain = rng.uniform(0.3, 0.9) * rng.standard_normal(image.shape[:2], np.float32)
+    return _compress(cv2.add(image, cv2.merge([grain] * 3), dtype=cv2.CV_8U), rng.integers(88, 98))
+
+
 def _gamma(power: float) -> np.ndarray:
     return (255 * np.linspace(0, 1, 256) ** power).round().astype(np.uint8)
 

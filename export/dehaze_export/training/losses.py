@@ -15,18 +15,32 @@ def rmse(result: Tensor, truth: Tensor) -> Tensor:
     return ((result - truth).square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
 
 
+def _block_means(x: Tensor, n: int) -> Tensor:
+    x = x[..., : x.shape[2] // n * n, : x.shape[3] // n * n]
+    return x.unflatten(2, (-1, n)).sum(3).unflatten(3, (-1, n)).sum(4) / n**2
+
+
 def ssim(result: Tensor, truth: Tensor, n: int = 8) -> Tensor:
     """1 - SSIM over n x n blocks that do not overlap: far cheaper than a sliding window."""
-
-    def blocks(x: Tensor) -> Tensor:
-        x = x[..., : x.shape[2] // n * n, : x.shape[3] // n * n]
-        return x.unflatten(2, (-1, n)).sum(3).unflatten(3, (-1, n)).sum(4) / n**2
-
+    blocks = partial(_block_means, n=n)
     a, b = blocks(result), blocks(truth)
     variances = blocks(result.square()) + blocks(truth.square()) - a * a - b * b
     covariance = blocks(result * truth) - a * b
     luminance = (2 * a * b + 0.01**2) / (a * a + b * b + 0.01**2)
     return 1 - (luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)).mean()
+
+
+def mottle(result: Tensor, truth: Tensor) -> Tensor:
+    """How much the error varies within 16x16 blocks whose truth is flat.
+
+    A few levels of blotch in a sky are plain to see, yet barely move the RMS error or SSIM.
+    """
+
+    def variance(x: Tensor) -> Tensor:
+        return (_block_means(x.square(), 16) - _block_means(x, 16).square()).mean(1).clamp_min(0)
+
+    flat = 1 / (1 + variance(truth) / (3 / 255) ** 2)
+    return (flat * (variance(result - truth) + 1e-6).sqrt()).mean()
 
 
 def laplace(result: Tensor, truth: Tensor) -> Tensor:
@@ -97,6 +111,7 @@ _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "rmse": rmse,
     "ssim": ssim,
     "fine ssim": partial(ssim, n=4),
+    "mottle": mottle,
     "laplace": laplace,
     "attenuation": attenuation,
 }

@@ -30,6 +30,7 @@ class Stage:
     regrade: bool = False  # vary exposure, colour and haze strength
     favour_hard: bool = False  # draw thickly hazed and large pairs more often
     any_camera: bool = False  # add bright tones, burnt-out areas, raw noise, and mottle in fog
+    resave: bool = False  # give most enlarged real patches a camera's grain and JPEG at their size
     sparse: bool = False  # rranet-lite reads the patch as a thumbnail, and restores a quarter of it
     frozen_norm: bool = False  # BatchNorm keeps its statistics, and only scales and shifts
 
@@ -71,6 +72,22 @@ _VARIED = replace(
     zoom=(0.6, 2.2),
     any_camera=True,
 )
+_SMOOTH = replace(
+    _VARIED,
+    steps=8_400,
+    losses={**_VARIED.losses, "mottle": 4},
+    rate=6e-4,
+    shares={
+        "clear": 6,
+        "veil": 11,
+        "mist": 1,
+        "fog": 13,
+        "borrowed": 12,
+        "real": 37,
+        "restaged": 20,
+    },
+    resave=True,
+)
 # rranet-lite sees enough of a scene to learn it by heart, so it gets more borrowed haze.
 _LITE = replace(
     _HARD,
@@ -78,7 +95,7 @@ _LITE = replace(
     tiles=1,
 )
 _OURS = {
-    "rranet": (_PLAIN, _HARD, _VARIED),
+    "rranet": (_PLAIN, _HARD, _VARIED, _SMOOTH),
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
@@ -97,7 +114,22 @@ _OURS = {
             sparse=True,
         ),
     ),
-    "mixdehazenet": (replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),),
+    "mixdehazenet": (
+        replace(_PLAIN, steps=5_000, batch=6, patch=(96, 96), rate=1.5e-3),
+        replace(_VARIED, steps=2_000, batch=6, patch=(96, 96)),
+        replace(
+            _VARIED,
+            steps=3_600,
+            losses=_SMOOTH.losses,
+            batch=6,
+            patch=(96, 96),
+            shares={
+                **{"clear": 10, "veil": 18, "mist": 2, "fog": 21},
+                **{"borrowed": 8, "real": 28, "restaged": 13},
+            },
+            zoom=(0.6, 1.8),
+        ),
+    ),
 }
 _PAPER_SHARES = {"veil": 27.5, "mist": 10, "smoke": 12.5, "real": 50}
 _PAPERS = {
