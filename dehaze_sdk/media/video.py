@@ -59,7 +59,7 @@ def _first_frame(path: Path) -> av.VideoFrame:
 def read_items(container: Any, size: tuple[int, int], step: int) -> Iterator[Any]:
     """Yield pictures, and the packets of the other tracks, in the file's order."""
     stream, reformatter = container.streams.video[0], VideoReformatter()
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     packets, last = 0, None
     try:
         for packet in container.demux():

@@ -78,9 +78,9 @@ class VideoWriter:
         self._reformatter = VideoReformatter()
         codec, options = ENCODERS[Path(container.name).suffix.lower()]
         stream = self.stream = container.add_stream(codec, rate, options=options)
-        stream.width, stream.height = size
-        stream.pix_fmt = _pixel_format(like)
         context = stream.codec_context
+        context.width, context.height = size
+        context.pix_fmt = _pixel_format(like)
         stream.time_base = context.time_base = time_base
         context.thread_type = "FRAME"
         is_yuv = not like.format.is_rgb and like.colorspace != _RGB

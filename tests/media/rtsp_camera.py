@@ -50,7 +50,7 @@ class Session(socketserver.StreamRequestHandler):
             sink, "w", "rtp", buffer_size=1400, options={"rtpflags": "skip_rtcp"}
         ) as output:
             stream = output.add_stream("libx264", 30, options={"tune": "zerolatency", "qp": "1"})
-            stream.width, stream.height = 64, 48
+            stream.codec_context.width, stream.codec_context.height = 64, 48
             for pts in range(server.frames_per_session):
                 if server.stopped.is_set():
                     return

@@ -18,9 +18,10 @@ NTSC = [1001 * n for n in range(12)]
 def record(path, times=NTSC, size=(96, 64), pixels="yuv420p", tags=(1, 1), rotation=0, audio=False):
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", Fraction(30000, 1001), options={"crf": "8"})
-        video.width, video.height, video.pix_fmt = *size, pixels
-        video.time_base = video.codec_context.time_base = Fraction(1, 30000)
-        video.codec_context.colorspace, video.codec_context.color_range = tags
+        context = video.codec_context
+        context.width, context.height, context.pix_fmt = *size, pixels
+        video.time_base = context.time_base = Fraction(1, 30000)
+        context.colorspace, context.color_range = tags
         if rotation:
             video.set_display_rotation(rotation)
         if audio:
