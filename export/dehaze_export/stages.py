@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import torch
 
-from dehaze_export import checkpoints, fp16_reference, ranges
+from dehaze_export import bf16_reference, checkpoints, fp16_reference, ranges
 from dehaze_export.formats import int8
 from dehaze_export.formats.onnx import convert
 from dehaze_export.framing import Framed, describe, run_padded, to_image
@@ -116,11 +116,15 @@ class Stages:
         return self._write(model, self.spec)
 
     def _check_bf16(self, path: Path) -> None:
-        if not (self.spec.bf16 and openvino.has_bf16()):
+        """The file may run on a CPU with BF16, whether or not this one has it."""
+        if not self.spec.bf16:
             return
         photo, expected = self.verifier.frames["photo"], self.answers["photo"]
-        db = min(psnr(engine.run(photo), expected) for engine in on_each_cpu_backend(path, "bf16"))
-        if db < BF16_DB:
+        if openvino.has_bf16():
+            results = [engine.run(photo) for engine in on_each_cpu_backend(path, "bf16")]
+        else:
+            results = [bf16_reference.runner(self.framed)(photo)]
+        if (db := min(psnr(result, expected) for result in results)) < BF16_DB:
             self.spec = replace(self.spec, bf16=False)
             self.verifier.say(f"BF16 is only {db:.1f} dB from FP32, so CPUs will run this in FP32")
 

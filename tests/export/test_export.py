@@ -13,6 +13,7 @@ from dehaze_export.framing import Framed
 from dehaze_export.models import blocks
 from dehaze_sdk import DehazeEngine, DehazeError, bundled, probes
 from dehaze_sdk.artefact import Artefact
+from dehaze_sdk.backends import openvino
 from dehaze_sdk.metrics import psnr
 from dehaze_sdk.plans import graphs, library
 from support import randomised, worst
@@ -34,9 +35,7 @@ def test_graph_is_portable_and_no_wider_than_its_spec(name):
     model = graphs.load(artefact)
     assert [(o.domain, o.version) for o in model.opset_import] == [("", 17)]
     assert "BatchNormalization" not in {node.op_type for node in model.graph.node}
-    from dehaze_sdk.backends.openvino import core
-
-    fixed = core().read_model(artefact.data)
+    fixed = openvino.core().read_model(artefact.data)
     fixed.reshape([1, 1200, 1600, 3])
     sizes = [torch.Size(port.shape).numel() for op in fixed.get_ops() for port in op.outputs()]
     assert 1 <= max(sizes) / (artefact.spec.widest * 1200 * 1600) < 1.02
@@ -134,6 +133,18 @@ def test_a_failed_bundle_leaves_the_package_as_it_was(tmp_path, monkeypatch):
     with pytest.raises(DehazeError, match="101 is needed"):
         bundle(tmp_path / "w", [], with_int8=False)
     assert {path: path.read_bytes() for path in assets.iterdir()} == before
+
+
+@pytest.mark.parametrize(("offset", "allowed"), [(0, True), (30, False)])
+def test_bf16_is_judged_on_a_cpu_without_it(offset, allowed, tmp_path, monkeypatch):
+    monkeypatch.setattr(openvino, "has_bf16", lambda: False)
+    network = checkpoints.load(bundled.checkpoint("rranet"))
+    # The tail takes the offset away again, but BF16 has lost the picture's low bits to it.
+    network.shrink.bias.data += offset
+    network.tail.bias.data -= offset * network.tail.weight.data.sum((1, 2, 3))
+    checkpoints.save(network, weights := tmp_path / "rranet.safetensors")
+    result = export(weights=weights, formats=["onnx"], precision="fp32", output_dir=tmp_path)
+    assert Artefact.open(result.files["onnx"]).spec.bf16 is allowed
 
 
 def test_activations_past_fp16_stay_fp32(tmp_path):
