@@ -26,9 +26,7 @@ def sky_roughness(frame):
 
 @pytest.mark.parametrize("level", [130, 190])
 @pytest.mark.parametrize("grain", [2, 5])
-def test_mottle_in_fog_is_not_brought_out(name, level, grain, engines, request):
-    if name == "mixdehazenet-t":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="not trained on thick fog"))
+def test_mottle_in_fog_is_not_brought_out(name, level, grain, engines):
     frame = mottled_fog(level, grain)
     assert sky_roughness(engines(name).run(frame)) < 2 * sky_roughness(frame)
 
