@@ -100,8 +100,7 @@ def add_sensor_noise(image: np.ndarray, rng: Rng) -> np.ndarray:
 
 def resave(image: np.ndarray, rng: Rng) -> np.ndarray:
     """Put back the grain and light JPEG loss that enlarging a photo smooths away."""
-    grain = rng.uniform(0.3, 0.9) * rng.standard_normal(image.shape[:2], np.float32)
-    return _compress(cv2.add(image, cv2.merge([grain] * 3), dtype=cv2.CV_8U), rng.integers(88, 98))
+    return _compress(_add_grain(image, rng, (0.3, 0.9)), rng.integers(88, 98))
 
 
 def _gamma(power: float) -> np.ndarray:
@@ -116,8 +115,8 @@ def _add_mottle(image: np.ndarray, rng: Rng, levels: float, *, channels: int) ->
     return cv2.add(image, cv2.merge([mottle] * (3 // channels)), dtype=cv2.CV_8U)
 
 
-def _add_grain(image: np.ndarray, rng: Rng) -> np.ndarray:
-    grain = rng.uniform(0.5, 2.5) * rng.standard_normal(image.shape[:2], np.float32)
+def _add_grain(image: np.ndarray, rng: Rng, levels: tuple[float, float] = (0.5, 2.5)) -> np.ndarray:
+    grain = rng.uniform(*levels) * rng.standard_normal(image.shape[:2], np.float32)
     return cv2.add(image, cv2.merge([grain] * 3), dtype=cv2.CV_8U)
 
 
