@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from dehaze_export.training import camera, haze, recipes, scenes
+from dehaze_export.training import camera, clouds, haze, recipes, scenes
 from dehaze_export.training.batches import Batches
 from dehaze_sdk import probes
 from dehaze_sdk.pairs import find_pairs
 from support import write_pairs
 
-_, HARD, VARIED, SMOOTH = recipes.get("default", "rranet")
+_, HARD, VARIED, SMOOTH, CLOUDY = recipes.get("default", "rranet")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_batches_are_aligned_and_repeatable(data):
 
 @pytest.mark.parametrize("kind", sorted(VARIED.shares.keys() - {"clear"}))
 @pytest.mark.parametrize("with_pairs", [True, False])
-@pytest.mark.parametrize("stage", [HARD, VARIED], ids=["hard", "varied"])
+@pytest.mark.parametrize("stage", [HARD, VARIED, CLOUDY], ids=["hard", "varied", "cloudy"])
 def test_every_kind_of_haze_lowers_contrast(stage, kind, with_pairs, data, tmp_path):
     cv2.imwrite(str(tmp_path / "photo.png"), find_pairs([data])[0].read()[1])
     pairs = find_pairs([tmp_path, data] if with_pairs else [tmp_path])
@@ -108,6 +108,30 @@ def test_only_the_input_of_an_enlarged_patch_is_resaved(kind, tmp_path):
     assert clear == 0
 
 
+def test_clouds_stay_in_the_sky():
+    sky = np.zeros((40, 60), np.float32)
+    sky[:20] = 1
+    gains = np.array([clouds.paint(sky, np.random.default_rng(seed)) for seed in range(40)])
+    assert (gains[:, 41:] == 1).all()
+    depths = gains[:, :39].std((1, 2, 3))
+    assert 0.003 < depths.min() < 0.015
+    assert 0.08 < depths.max() < 0.3
+
+
+@pytest.mark.parametrize("kind", ["clear", "veil", "mist", "fog"])
+def test_the_truth_keeps_the_clouds_of_its_input(kind, tmp_path, monkeypatch):
+    cv2.imwrite(str(tmp_path / "sky.png"), np.full((96, 128), 180, np.uint8))
+    stage = replace(CLOUDY, batch=40, patch=(32, 32), shares={kind: 1}, any_camera=False)
+
+    def levels(gain):
+        monkeypatch.setattr(clouds, "paint", lambda *_: np.full((8, 8, 3), gain, np.float32))
+        return torch.stack(Batches(find_pairs([tmp_path]), stage, [0])[0]).float().mean((2, 3, 4))
+
+    hazy, clear = levels(0.5) / levels(1)
+    assert 0.4 < (hazy < 0.7).float().mean() < 0.9
+    assert (hazy - clear).abs().max() < 0.02
+
+
 def test_a_sparse_batch_samples_its_thumbnails(data):
     stage = replace(recipes.get("default", "rranet-lite")[-1], shares={"clear": 1})
     hazy, clear, thumbnails = Batches(find_pairs([data]), stage, [0])[0]
@@ -125,3 +149,15 @@ def test_thick_haze_is_drawn_more_often(tmp_path):
     stage = replace(HARD, batch=300, patch=(8, 8), shares={"real": 1}, regrade=False)
     hazy, _ = Batches(find_pairs([tmp_path]), stage, [0])[0]
     assert 0.75 < (hazy == 200).float().mean() < 0.92  # five in six
+
+
+@pytest.mark.parametrize(("power", "share"), [(1, 2 / 3), (3, 8 / 9)])
+def test_large_pairs_are_drawn_more_often(power, share, tmp_path):
+    for role, offset in (("hazy", 100), ("clear", 0)):
+        (tmp_path / role).mkdir()
+        for width, level in ((800, 10), (1600, 100)):
+            image = np.full((16, width), level + offset, np.uint8)
+            cv2.imwrite(str(tmp_path / role / f"{width}.png"), image)
+    stage = replace(HARD, batch=600, patch=(8, 8), shares={"real": 1}, regrade=False)
+    hazy, _ = Batches(find_pairs([tmp_path]), replace(stage, size_power=power), [0])[0]
+    assert (hazy == 200).float().mean() == pytest.approx(share, abs=0.05)

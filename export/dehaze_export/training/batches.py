@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dehaze_export.training import camera, haze, scenes
+from dehaze_export.training import camera, clouds, haze, scenes
 from dehaze_export.training.recipes import Stage
 from dehaze_sdk.pairs import Pair
 
@@ -76,7 +76,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         self.seed = seed
         self._cache: dict[object, Any] = {}
         self._cached_bytes = 0
-        self._worth: dict[Pair, float] = {}
+        self._worth: dict[Pair, tuple[float, float]] = {}
 
     def __getitem__(self, step: int) -> tuple[Tensor, ...]:
         rng = np.random.default_rng([*self.seed, step])
@@ -98,9 +98,10 @@ class Batches(Dataset[tuple[Tensor, ...]]):
     def sample(self, kind: str, rng: Rng) -> list[np.ndarray]:
         """Return an input and its truth. Where the data cannot give `kind`, another stands in."""
         if kind == "clear":
-            scene = self._scene(rng, 0.25)
-            photo = View(scene.photo.shape, self.stage, rng).cut(scene.photo)
-            images = camera.regrade([photo], rng) * 2
+            scene = self._scene(rng, 0.45 if self.stage.clouds else 0.25)
+            view = View(scene.photo.shape, self.stage, rng)
+            images = self._clouded([view.cut(scene.photo)], scene.sky, view, rng)
+            images = camera.regrade(images, rng) * 2
         elif self.real and (kind in REAL or not self.photos):
             images = self._restaged(rng) if kind == "restaged" else self._real(rng)
             if self.stage.any_camera and rng.random() < 0.25:
@@ -115,14 +116,16 @@ class Batches(Dataset[tuple[Tensor, ...]]):
             images = camera.blow_out(images, rng)
         return camera.dim(images, rng) if self.stage.regrade and rng.random() < 0.05 else images
 
-    def _pair(self, rng: Rng) -> Pair:
+    def _pair(self, rng: Rng, *, for_pixels: bool = True) -> Pair:
+        """Draw a real pair. Its size counts for less where only its haze is wanted."""
         while True:
             pair = self.real[rng.integers(len(self.real))]
             if not self.stage.favour_hard:
                 return pair
             if pair not in self._worth:
                 self._worth[pair] = _worth(*self._remember(pair, pair.read))
-            if rng.random() < self._worth[pair]:
+            thickness, size = self._worth[pair]
+            if rng.random() < thickness * size ** (self.stage.size_power if for_pixels else 1):
                 return pair
 
     def _real(self, rng: Rng) -> list[np.ndarray]:
@@ -156,7 +159,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
 
     def _synthetic(self, kind: str, rng: Rng) -> list[np.ndarray]:
         if kind == "borrowed":
-            scene, pair = self._scene(rng, 0), self._pair(rng)
+            scene, pair = self._scene(rng, 0), self._pair(rng, for_pixels=False)
             air = haze.borrow(self._plume(pair), scene, rng)
         else:
             scene = self._scene(rng, 0.45)
@@ -170,7 +173,18 @@ class Batches(Dataset[tuple[Tensor, ...]]):
             photo if t.min() == 1 else haze.apply(photo, view.cut(t), airlight, linear=air.linear)
             for t in (air.transmission, air.kept)
         )
+        if kind != "borrowed":
+            sky = np.maximum(scene.sky, (1 - air.kept) ** 2)  # or as good as hidden
+            hazy, clear = self._clouded([hazy, clear], sky, view, rng)
         return [self._record(kind, hazy, rng), clear]
+
+    def _clouded(
+        self, images: list[np.ndarray], sky: np.ndarray, view: View, rng: Rng
+    ) -> list[np.ndarray]:
+        if not (self.stage.clouds and sky.any() and rng.random() < 0.7):
+            return images
+        gains = view.cut(clouds.paint(sky, rng))
+        return [cv2.multiply(image, gains, dtype=cv2.CV_8U) for image in images]
 
     def _record(self, kind: str, hazy: np.ndarray, rng: Rng) -> np.ndarray:
         if self.stage.any_camera and kind in ("fog", "mist"):
@@ -215,7 +229,7 @@ def _sparse(hazy: np.ndarray, clear: np.ndarray, shrunk: bool, rng: Rng) -> list
     return [hazy[top::2, left::2], clear[top::2, left::2], thumbnail]
 
 
-def _worth(hazy: np.ndarray, clear: np.ndarray) -> float:
-    """The chance that a drawn pair is used: higher for thick haze, and for a large photo."""
+def _worth(hazy: np.ndarray, clear: np.ndarray) -> tuple[float, float]:
+    """Two factors of the chance that a drawn pair is used: its haze's thickness, and its size."""
     error = cv2.norm(hazy, clear, cv2.NORM_L2SQR) / hazy.size / 255**2
-    return float(np.clip(error / 0.06, 0.2, 1) * np.clip(max(hazy.shape) / 1600, 0.5, 1))
+    return float(np.clip(error / 0.06, 0.2, 1)), float(np.clip(max(hazy.shape) / 1600, 0.5, 1))

@@ -29,6 +29,8 @@ class Stage:
     turned: float = 0.75  # the share of patches rotated by quarter turns
     regrade: bool = False  # vary exposure, colour and haze strength
     favour_hard: bool = False  # draw thickly hazed and large pairs more often
+    size_power: float = 1  # with favour_hard: a 1600 px pair counts 2 ** this times an 800 px one
+    clouds: bool = False  # paint clouds into the skies of clear photos, in input and truth alike
     any_camera: bool = False  # add bright tones, burnt-out areas, raw noise, and mottle in fog
     resave: bool = False  # give most enlarged real patches a camera's grain and JPEG at their size
     sparse: bool = False  # rranet-lite reads the patch as a thumbnail, and restores a quarter of it
@@ -88,30 +90,52 @@ _SMOOTH = replace(
     },
     resave=True,
 )
+_CLOUDY = replace(
+    _SMOOTH,
+    steps=5_800,
+    shares={
+        **{"clear": 8, "veil": 12, "mist": 3, "fog": 13},
+        **{"borrowed": 10, "real": 35, "restaged": 19},
+    },
+    zoom=(0.5, 1.6),
+    size_power=2.3,
+    clouds=True,
+)
 # rranet-lite sees enough of a scene to learn it by heart, so it gets more borrowed haze.
 _LITE = replace(
     _HARD,
     shares={"clear": 8, "veil": 16, "mist": 3, "fog": 11, "smoke": 3, "borrowed": 29, "real": 30},
     tiles=1,
 )
+_LITE_VARIED = replace(
+    _VARIED,
+    steps=16_500,
+    patch=THUMBNAIL,
+    rate=8e-4,
+    shares={
+        **{"clear": 9, "veil": 17, "mist": 2, "fog": 9, "smoke": 1},
+        **{"borrowed": 24, "real": 13, "restaged": 25},
+    },
+    tiles=1,
+    whole_frame=True,
+    sparse=True,
+)
 _OURS = {
-    "rranet": (_PLAIN, _HARD, _VARIED, _SMOOTH),
+    "rranet": (_PLAIN, _HARD, _VARIED, _SMOOTH, _CLOUDY),
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=5e-4),
+        _LITE_VARIED,
         replace(
-            _VARIED,
-            steps=16_500,
-            patch=THUMBNAIL,
-            rate=8e-4,
+            _LITE_VARIED,
+            steps=7_000,
+            rate=4e-4,
             shares={
-                **{"clear": 9, "veil": 17, "mist": 2, "fog": 9, "smoke": 1},
-                **{"borrowed": 24, "real": 13, "restaged": 25},
+                **{"clear": 11, "veil": 16, "mist": 3, "fog": 9},
+                **{"borrowed": 23, "real": 13, "restaged": 25},
             },
-            tiles=1,
-            whole_frame=True,
-            sparse=True,
+            clouds=True,
         ),
     ),
     "mixdehazenet": (
@@ -128,6 +152,17 @@ _OURS = {
                 **{"borrowed": 8, "real": 28, "restaged": 13},
             },
             zoom=(0.6, 1.8),
+        ),
+        replace(
+            _CLOUDY,
+            steps=2_600,
+            batch=6,
+            patch=(96, 96),
+            rate=8e-4,
+            shares={
+                **{"clear": 10, "veil": 16, "mist": 3, "fog": 19},
+                **{"borrowed": 7, "real": 30, "restaged": 15},
+            },
         ),
     ),
 }

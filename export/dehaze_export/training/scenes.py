@@ -72,12 +72,14 @@ def with_painted_sky(scene: Scene, rng: np.random.Generator) -> Scene:
     )
 
 
-def smooth_noise(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
-    """Cloud-like noise with a deviation near 1."""
+def smooth_noise(
+    rng: np.random.Generator, height: int, width: int, *, octaves: int = 4, falloff: float = 0.42
+) -> np.ndarray:
+    """Cloud-like noise with a deviation near 1. Each finer octave is weaker by `falloff`."""
     field: np.ndarray = rng.standard_normal((rng.integers(2, 5), rng.integers(2, 6)), np.float32)
     amplitude = 1.0
-    for _ in range(4):
-        amplitude *= 0.42
+    for _ in range(octaves):
+        amplitude *= falloff
         field = cv2.resize(field, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
         field = field + amplitude * rng.standard_normal(field.shape, np.float32)
     return cv2.resize(field, (width, height))
