@@ -118,7 +118,7 @@ def test_clouds_stay_in_the_sky():
     assert 0.08 < depths.max() < 0.3
 
 
-@pytest.mark.parametrize("kind", ["clear", "veil", "mist", "fog"])
+@pytest.mark.parametrize("kind", ["clear", "sky", "veil", "mist", "fog"])
 def test_the_truth_keeps_the_clouds_of_its_input(kind, tmp_path, monkeypatch):
     cv2.imwrite(str(tmp_path / "sky.png"), np.full((96, 128), 180, np.uint8))
     stage = replace(CLOUDY, batch=40, patch=(32, 32), shares={kind: 1}, any_camera=False)
@@ -130,6 +130,15 @@ def test_the_truth_keeps_the_clouds_of_its_input(kind, tmp_path, monkeypatch):
     hazy, clear = levels(0.5) / levels(1)
     assert 0.4 < (hazy < 0.7).float().mean() < 0.9
     assert (hazy - clear).abs().max() < 0.02
+
+
+def test_a_photo_without_a_sky_is_given_a_large_one(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 60, (96, 128, 3), np.uint8)
+    cv2.imwrite(str(tmp_path / "wall.png"), noise)
+    plain = {"tiles": 1, "whole_frame": True, "any_camera": False, "regrade": False}
+    stage = replace(CLOUDY, batch=40, patch=(32, 32), shares={"sky": 1}, **plain)
+    _, clear = Batches(find_pairs([tmp_path]), stage, [0])[0]
+    assert 0.55 < (clear.amax(1) > 100).float().mean() < 0.9
 
 
 def test_a_sparse_batch_samples_its_thumbnails(data):

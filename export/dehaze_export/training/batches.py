@@ -98,10 +98,9 @@ class Batches(Dataset[tuple[Tensor, ...]]):
     def sample(self, kind: str, rng: Rng) -> list[np.ndarray]:
         """Return an input and its truth. Where the data cannot give `kind`, another stands in."""
         if kind == "clear":
-            scene = self._scene(rng, 0.45 if self.stage.clouds else 0.25)
-            view = View(scene.photo.shape, self.stage, rng)
-            images = self._clouded([view.cut(scene.photo)], scene.sky, view, rng)
-            images = camera.regrade(images, rng) * 2
+            images = self._clear(self._scene(rng, 0.25), rng)
+        elif kind == "sky":
+            images = self._mostly_sky(rng)
         elif self.real and (kind in REAL or not self.photos):
             images = self._restaged(rng) if kind == "restaged" else self._real(rng)
             if self.stage.any_camera and rng.random() < 0.25:
@@ -115,6 +114,20 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         if self.stage.any_camera and rng.random() < (0.03 if kind in REAL else 0.12):
             images = camera.blow_out(images, rng)
         return camera.dim(images, rng) if self.stage.regrade and rng.random() < 0.05 else images
+
+    def _clear(self, scene: scenes.Scene, rng: Rng) -> list[np.ndarray]:
+        view = View(scene.photo.shape, self.stage, rng)
+        images = self._clouded([view.cut(scene.photo)], scene.sky, view, rng)
+        return camera.regrade(images, rng) * 2
+
+    def _mostly_sky(self, rng: Rng) -> list[np.ndarray]:
+        """A large sky, real or painted, over a scene that is clear or under invented haze."""
+        scene = max((self._scene(rng, 0) for _ in range(4)), key=lambda scene: scene.sky.mean())
+        if scene.sky.mean() < 0.3:
+            scene = scenes.with_painted_sky(scene, rng, (0.45, 0.85))
+        if rng.random() < 0.3:
+            return self._clear(scene, rng)
+        return self._synthetic(rng.choice(["veil", "mist", "fog"]), rng, scene)
 
     def _pair(self, rng: Rng, *, for_pixels: bool = True) -> Pair:
         """Draw a real pair. Its size counts for less where only its haze is wanted."""
@@ -157,12 +170,14 @@ class Batches(Dataset[tuple[Tensor, ...]]):
     def _plume(self, pair: Pair) -> haze.Plume:
         return self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))
 
-    def _synthetic(self, kind: str, rng: Rng) -> list[np.ndarray]:
+    def _synthetic(
+        self, kind: str, rng: Rng, scene: scenes.Scene | None = None
+    ) -> list[np.ndarray]:
         if kind == "borrowed":
             scene, pair = self._scene(rng, 0), self._pair(rng, for_pixels=False)
             air = haze.borrow(self._plume(pair), scene, rng)
         else:
-            scene = self._scene(rng, 0.45)
+            scene = scene or self._scene(rng, 0.45)
             air = haze.INVENTED[kind](scene, rng)
         view = View(scene.photo.shape, self.stage, rng)
         (photo,) = camera.regrade([view.cut(scene.photo)], rng)

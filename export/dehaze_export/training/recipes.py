@@ -21,7 +21,8 @@ class Stage:
     rate: float
     schedule: Literal["cyclic", "cosine", "trapezoid"]
     # Of a batch: "clear" frames that must pass unchanged, "real" pairs, real pairs "restaged" in
-    # other colours, haze "borrowed" from one for another scene, and the kinds that haze.py invents.
+    # other colours, haze "borrowed" from one for another scene, the kinds that haze.py invents,
+    # and frames that are mostly "sky".
     shares: dict[str, float]
     tiles: int = 1  # a patch is a mosaic of tiles x tiles crops of one frame
     whole_frame: bool = False  # a patch is most of a frame, resized
@@ -92,10 +93,11 @@ _SMOOTH = replace(
 )
 _CLOUDY = replace(
     _SMOOTH,
-    steps=5_800,
+    steps=7_200,
+    rate=7e-4,
     shares={
-        **{"clear": 8, "veil": 12, "mist": 3, "fog": 13},
-        **{"borrowed": 10, "real": 35, "restaged": 19},
+        **{"clear": 5, "sky": 14, "veil": 11, "fog": 7},
+        **{"borrowed": 10, "real": 34, "restaged": 19},
     },
     zoom=(0.5, 1.6),
     size_power=2.3,
@@ -129,11 +131,11 @@ _OURS = {
         _LITE_VARIED,
         replace(
             _LITE_VARIED,
-            steps=7_000,
+            steps=6_000,
             rate=4e-4,
             shares={
-                **{"clear": 11, "veil": 16, "mist": 3, "fog": 9},
-                **{"borrowed": 23, "real": 13, "restaged": 25},
+                **{"clear": 9, "sky": 12, "veil": 14, "fog": 5},
+                **{"borrowed": 22, "real": 13, "restaged": 25},
             },
             clouds=True,
         ),
@@ -155,13 +157,13 @@ _OURS = {
         ),
         replace(
             _CLOUDY,
-            steps=2_600,
+            steps=2_400,
             batch=6,
             patch=(96, 96),
             rate=8e-4,
             shares={
-                **{"clear": 10, "veil": 16, "mist": 3, "fog": 19},
-                **{"borrowed": 7, "real": 30, "restaged": 15},
+                **{"clear": 7, "sky": 16, "veil": 14, "fog": 12},
+                **{"borrowed": 7, "real": 29, "restaged": 15},
             },
         ),
     ),

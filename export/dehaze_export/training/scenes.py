@@ -49,11 +49,16 @@ def _snap_to_edges(values: np.ndarray, guide: np.ndarray) -> np.ndarray:
     return np.clip(box(slope) * guide + box(box(values) - slope * box(guide)), 0, 1)
 
 
-def with_painted_sky(scene: Scene, rng: np.random.Generator) -> Scene:
-    """Cut a skyline of hills or buildings into the top, and paint a pale or blue sky behind it."""
+def with_painted_sky(
+    scene: Scene, rng: np.random.Generator, cover: tuple[float, float] = (0.2, 0.5)
+) -> Scene:
+    """Cut a skyline of hills or buildings into the top, and paint a pale or blue sky behind it.
+
+    `cover` bounds the skyline's mean depth, as a share of the height.
+    """
     height, width = scene.photo.shape[:2]
     blocky = rng.random() < 0.5
-    profile = rng.uniform(-0.18, 0.18, (1, rng.integers(3, 16))) + rng.uniform(0.2, 0.5)
+    profile = rng.uniform(-0.18, 0.18, (1, rng.integers(3, 16))) + rng.uniform(*cover)
     skyline = cv2.resize(profile, (width, 1), interpolation=0 if blocky else cv2.INTER_CUBIC)
     if not blocky:
         skyline = skyline + cv2.resize(rng.normal(0, 0.008, (1, 90)), (width, 1))
