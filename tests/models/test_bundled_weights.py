@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from dehaze_export.training import clouds
 from dehaze_sdk import bundled, probes
 
 pytestmark = pytest.mark.parametrize("name", bundled.MODELS)
@@ -29,6 +30,23 @@ def sky_roughness(frame):
 def test_mottle_in_fog_is_not_brought_out(name, level, grain, engines):
     frame = mottled_fog(level, grain)
     assert sky_roughness(engines(name).run(frame)) < 2 * sky_roughness(frame)
+
+
+@pytest.mark.parametrize("transmission", [1, 0.6, 0.3])
+def test_clouds_are_not_taken_for_smoke(name, transmission, engines, request):
+    if name != "rranet-lite" or transmission < 1:
+        reason = "a known failure, in the model card"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    sky = np.zeros((144, 192), np.float32)
+    sky[:80] = 1
+    changes = []
+    for rng in map(np.random.default_rng, range(6)):
+        level = rng.uniform(140, 210)
+        scene = level + transmission * (probes.sample((384, 288)) - level)
+        scene[:160] = level
+        frame = cv2.convertScaleAbs(scene * clouds.paint(sky, rng))
+        changes.append(cv2.absdiff(engines(name).run(frame), frame)[:140].mean())
+    assert np.mean(changes) < 15
 
 
 def test_night_stays_night(name, engines):

@@ -11,7 +11,8 @@ from dehaze_sdk import probes
 from dehaze_sdk.pairs import find_pairs
 from support import write_pairs
 
-_, HARD, VARIED, SMOOTH, CLOUDY = recipes.get("default", "rranet")
+_, HARD, VARIED, SMOOTH = recipes.get("default", "rranet")
+CLOUDY = replace(SMOOTH, clouds=True)
 
 
 @pytest.fixture(scope="module")

@@ -91,18 +91,6 @@ _SMOOTH = replace(
     },
     resave=True,
 )
-_CLOUDY = replace(
-    _SMOOTH,
-    steps=7_200,
-    rate=7e-4,
-    shares={
-        **{"clear": 5, "sky": 14, "veil": 11, "fog": 7},
-        **{"borrowed": 10, "real": 34, "restaged": 19},
-    },
-    zoom=(0.5, 1.6),
-    size_power=2.3,
-    clouds=True,
-)
 # rranet-lite sees enough of a scene to learn it by heart, so it gets more borrowed haze.
 _LITE = replace(
     _HARD,
@@ -123,7 +111,7 @@ _LITE_VARIED = replace(
     sparse=True,
 )
 _OURS = {
-    "rranet": (_PLAIN, _HARD, _VARIED, _SMOOTH, _CLOUDY),
+    "rranet": (_PLAIN, _HARD, _VARIED, _SMOOTH),
     "rranet-lite": (
         replace(_LITE, steps=12_000, patch=(192, 160), zoom=(0.4, 0.9), rate=1.5e-3),
         replace(_LITE, steps=10_000, patch=THUMBNAIL, whole_frame=True, rate=7e-4),
@@ -154,17 +142,6 @@ _OURS = {
                 **{"borrowed": 8, "real": 28, "restaged": 13},
             },
             zoom=(0.6, 1.8),
-        ),
-        replace(
-            _CLOUDY,
-            steps=2_400,
-            batch=6,
-            patch=(96, 96),
-            rate=8e-4,
-            shares={
-                **{"clear": 7, "sky": 16, "veil": 14, "fog": 12},
-                **{"borrowed": 7, "real": 29, "restaged": 15},
-            },
         ),
     ),
 }
