@@ -76,7 +76,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         self.seed = seed
         self._cache: dict[object, Any] = {}
         self._cached_bytes = 0
-        self._worth: dict[Pair, tuple[float, float]] = {}
+        self._worth: dict[Pair, float] = {}
 
     def __getitem__(self, step: int) -> tuple[Tensor, ...]:
         rng = np.random.default_rng([*self.seed, step])
@@ -129,16 +129,14 @@ class Batches(Dataset[tuple[Tensor, ...]]):
             return self._clear(scene, rng)
         return self._synthetic(rng.choice(["veil", "mist", "fog"]), rng, scene)
 
-    def _pair(self, rng: Rng, *, for_pixels: bool = True) -> Pair:
-        """Draw a real pair. Its size counts for less where only its haze is wanted."""
+    def _pair(self, rng: Rng) -> Pair:
         while True:
             pair = self.real[rng.integers(len(self.real))]
             if not self.stage.favour_hard:
                 return pair
             if pair not in self._worth:
                 self._worth[pair] = _worth(*self._remember(pair, pair.read))
-            thickness, size = self._worth[pair]
-            if rng.random() < thickness * size ** (self.stage.size_power if for_pixels else 1):
+            if rng.random() < self._worth[pair]:
                 return pair
 
     def _real(self, rng: Rng) -> list[np.ndarray]:
@@ -174,7 +172,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         self, kind: str, rng: Rng, scene: scenes.Scene | None = None
     ) -> list[np.ndarray]:
         if kind == "borrowed":
-            scene, pair = self._scene(rng, 0), self._pair(rng, for_pixels=False)
+            scene, pair = self._scene(rng, 0), self._pair(rng)
             air = haze.borrow(self._plume(pair), scene, rng)
         else:
             scene = scene or self._scene(rng, 0.45)
@@ -244,7 +242,7 @@ def _sparse(hazy: np.ndarray, clear: np.ndarray, shrunk: bool, rng: Rng) -> list
     return [hazy[top::2, left::2], clear[top::2, left::2], thumbnail]
 
 
-def _worth(hazy: np.ndarray, clear: np.ndarray) -> tuple[float, float]:
-    """Two factors of the chance that a drawn pair is used: its haze's thickness, and its size."""
+def _worth(hazy: np.ndarray, clear: np.ndarray) -> float:
+    """The chance that a drawn pair is used: higher for thick haze, and for a large photo."""
     error = cv2.norm(hazy, clear, cv2.NORM_L2SQR) / hazy.size / 255**2
-    return float(np.clip(error / 0.06, 0.2, 1)), float(np.clip(max(hazy.shape) / 1600, 0.5, 1))
+    return float(np.clip(error / 0.06, 0.2, 1) * np.clip(max(hazy.shape) / 1600, 0.5, 1))

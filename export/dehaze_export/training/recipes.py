@@ -30,7 +30,6 @@ class Stage:
     turned: float = 0.75  # the share of patches rotated by quarter turns
     regrade: bool = False  # vary exposure, colour and haze strength
     favour_hard: bool = False  # draw thickly hazed and large pairs more often
-    size_power: float = 1  # with favour_hard: a 1600 px pair counts 2 ** this times an 800 px one
     clouds: bool = False  # paint clouds into the skies of clear photos, in input and truth alike
     any_camera: bool = False  # add bright tones, burnt-out areas, raw noise, and mottle in fog
     resave: bool = False  # give most enlarged real patches a camera's grain and JPEG at their size
