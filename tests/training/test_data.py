@@ -159,3 +159,14 @@ def test_thick_haze_is_drawn_more_often(tmp_path):
     stage = replace(HARD, batch=300, patch=(8, 8), shares={"real": 1}, regrade=False)
     hazy, _ = Batches(find_pairs([tmp_path]), stage, [0])[0]
     assert 0.75 < (hazy == 200).float().mean() < 0.92  # five in six
+
+
+def test_large_pairs_are_drawn_more_often(tmp_path):
+    for role, offset in (("hazy", 100), ("clear", 0)):
+        (tmp_path / role).mkdir()
+        for width, level in ((800, 10), (1600, 100)):
+            image = np.full((16, width), level + offset, np.uint8)
+            cv2.imwrite(str(tmp_path / role / f"{width}.png"), image)
+    stage = replace(HARD, batch=600, patch=(8, 8), shares={"real": 1}, regrade=False)
+    hazy, _ = Batches(find_pairs([tmp_path]), stage, [0])[0]
+    assert (hazy == 200).float().mean() == pytest.approx(2 / 3, abs=0.05)
