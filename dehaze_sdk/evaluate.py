@@ -82,19 +82,17 @@ def _as_text(name: str) -> str:
 def evaluate(engine: DehazeEngine, folder: PathLike) -> Evaluation:
     """Score every set below `folder`. A photo in a set with no hazy ones is its own truth."""
     root = Path(folder)
-    work = [
-        (home.relative_to(root).as_posix() if home != root else root.resolve().name, pair)
-        for home, pairs in find_sets(root).items()
-        for pair in pairs
-    ]
+    work = [(home, pair) for home, pairs in find_sets(root).items() for pair in pairs]
     shown = {work[i][1] for i in np.linspace(0, len(work) - 1, _SHEET_ROWS).astype(int)}
 
-    def score(item: tuple[str, Pair]) -> tuple[Score, np.ndarray | None]:
-        name, pair = item
+    def score(item: tuple[Path, Pair]) -> tuple[Score, np.ndarray | None]:
+        home, pair = item
+        name = home.relative_to(root).as_posix() if home != root else root.resolve().name
+        below_hazy = "/".join(pair.hazy.relative_to(home).parts[1:])
         hazy, truth = pair.read()
         result = engine.run(hazy, color="rgb")
         numbers = (metric(image, truth) for image in (result, hazy) for metric in (psnr, ssim))
-        found = Score(name, pair.hazy.name, *numbers)
+        found = Score(name, below_hazy or pair.hazy.name, *numbers)
         return found, _sheet_row(found, hazy, result, truth) if pair in shown else None
 
     with progress_bar() as bar:
