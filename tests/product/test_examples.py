@@ -11,11 +11,14 @@ from fractions import Fraction
 import cv2
 import pytest
 
+from benchmarks import plain
+from dehaze_export import checkpoints
 from dehaze_export.cli import export_main
 from dehaze_sdk import bundled, probes
 from dehaze_sdk.backends import cuda
 from dehaze_sdk.cli import main
 from dehaze_sdk.media.video_writer import VideoWriter, open_output
+from dehaze_sdk.metrics import psnr
 from support import ROOT, environment, python, write_pairs
 
 EXAMPLES = ROOT / "examples"
@@ -82,6 +85,12 @@ def test_cpu_benchmark_compares_like_with_like(tmp_path):
     rows = benchmark("cpu", tmp_path, "rranet:64x48", "--seconds=0")
     distances = [row["db_from_fp32"] for row in rows if "db_from_fp32" in row]
     assert len(distances) >= 3 and min(distances) > 40
+
+
+@pytest.mark.parametrize("name", bundled.MODELS)
+def test_each_training_form_exports_as_a_baseline(name):
+    network, frame = checkpoints.load(bundled.checkpoint(name)), probes.sample((64, 48))
+    assert psnr(plain.on_onnxruntime(network)(frame), plain.eager(network)(frame)) > 60
 
 
 def test_breadth_and_quality_benchmarks(home):

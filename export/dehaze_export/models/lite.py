@@ -18,16 +18,19 @@ STRIDE = CELL * 2 ** (len(WIDTHS) - 1)
 MAX_LOG_GAIN = 2.5
 
 
+def _centred(weight: Tensor) -> Tensor:
+    return weight - weight.mean((2, 3), keepdim=True)
+
+
 class ZeroSumConv(nn.Conv2d):
     """Filters that are blind to flat areas."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.fold().weight.to(self.weight.dtype), stride=self.stride)
+        return F.conv2d(x, _centred(self.weight), stride=self.stride)
 
     def fold(self) -> nn.Conv2d:
         weight, bias = fusion.kernel(self)
-        centred = weight - weight.mean((2, 3), keepdim=True)
-        return fusion.Kernel(centred, bias).conv(stride=self.stride)
+        return fusion.Kernel(_centred(weight), bias).conv(stride=self.stride)
 
 
 class Contrast(nn.Module):
