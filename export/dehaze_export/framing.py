@@ -45,9 +45,12 @@ class Framed(nn.Module):
         levels = (result[:, _SWAP] * 255).round().clamp(0, 255)
         return levels.permute(0, 2, 3, 1).to(torch.uint8)
 
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.state_dict().values())).device
+
     def run(self, frame: np.ndarray) -> np.ndarray:
-        device = next(self.parameters()).device
-        return self(torch.tensor(frame, device=device)[None])[0].cpu().numpy()
+        return self(torch.tensor(frame, device=self.device)[None])[0].cpu().numpy()
 
 
 def describe(network: Network, framed: Framed, weights: str) -> Spec:

@@ -13,20 +13,19 @@ def check_against_the_fused_module(name, device):
     from dehaze_export import kernels
 
     network = randomised(name)
-    fused = network.fuse().to(device)
-    # Odd, narrower than a tile and not a whole number of tiles, in a batch.
-    parts = {"rranet": {"blocks": (2, 64, 7, 19)}}.get(
-        name, {"stages.0": (2, 24, 11, 13), "stages.1": (1, 48, 10, 11)}
-    )
-    for variant, install in kernels.variants(fused).items():
-        changed = network.fuse().to(device)
-        install(changed)
-        for part, shape in parts.items():
-            x = torch.randn(shape, device=device)
-            expected, result = (module.get_submodule(part)(x) for module in (fused, changed))
-            tolerance = 1e-4 if device == "cpu" else 2e-2  # a GPU multiplies in TF32
-            torch.testing.assert_close(result, expected, atol=tolerance, rtol=tolerance)
-        print(variant)
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    fused, ours = network.fuse().to(device), kernels.install(network.fuse().to(device, dtype))
+    # The least frame, a batch, and frames that end partway through a second strip and band.
+    cases = [("", (1, 3, 4, 4)), ("", (2, 3, 10, 134)), ("", (1, 3, 66, 10))]
+    if name != "rranet":
+        cases = [("stages.0", (2, 24, 14, 23)), ("stages.1", (1, 48, 10, 11))]
+        cases.append(("stages.2.0", (1, 96, 10, 10)))
+    for part, shape in cases:
+        x = torch.rand(shape, device=device)
+        expected, result = fused.get_submodule(part)(x), ours.get_submodule(part)(x.to(dtype))
+        tolerance = 1e-4 if device == "cpu" else 1e-2
+        torch.testing.assert_close(result.float(), expected, atol=tolerance, rtol=tolerance)
+    print(len(cases))
 
 
 @pytest.mark.parametrize("name", ["rranet", "mixdehazenet-t"])
@@ -35,7 +34,7 @@ def test_interpreted(name):
         f"import sys; sys.path += {[__file__.rsplit('/', n)[0] for n in (1, 2)]}\n"
         f"import test_kernels; test_kernels.check_against_the_fused_module({name!r}, 'cpu')"
     )
-    assert len(python("-c", script, env=environment(TRITON_INTERPRET="1")).split()) == 2
+    assert int(python("-c", script, env=environment(TRITON_INTERPRET="1"))) == 3
 
 
 @pytest.mark.gpu
@@ -51,37 +50,50 @@ def test_modules_with_kernels_trace_for_export(name):
     from dehaze_export.framing import Framed
 
     framed = Framed(randomised(name))
-    [*kernels.variants(framed.fused).values()][-1](framed.fused)
+    framed.fused = kernels.install(framed.fused)
     targets = {str(node.target) for node in aoti.capture(framed, (160, 120)).graph.nodes}
     assert any(target.startswith("dehaze.") for target in targets)
 
 
-@pytest.mark.parametrize("architecture", [80, 87, 90])
-@pytest.mark.parametrize("name", ["gated_conv", "dilated", "mlp"])
-def test_compiles(name, architecture):
+def launches(name, monkeypatch):
+    """Each kernel of a network in FP16, with its arguments as a launch passes them."""
+    import torch
+
+    from dehaze_export import kernels
+
+    found = {}
+
+    def record(kernel, *arguments, grid, warmup, **options):
+        constants = {p.name: arguments[p.num] for p in kernel.params if p.is_constexpr}
+        signature = {
+            p.name: "constexpr" if p.is_constexpr else mangle_type(argument)
+            for p, argument in zip(kernel.params, arguments, strict=True)
+        }
+        aligned = {
+            (i,): [["tt.divisibility", 16]] for i, a in enumerate(arguments) if torch.is_tensor(a)
+        }
+        source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
+        found[kernel.__name__] = max(
+            found.get(kernel.__name__, (0,)),
+            (sum(constants.values()), source, options),
+            key=lambda launch: launch[0],
+        )
+
+    mangle_type = triton.runtime.jit.mangle_type
+    monkeypatch.setattr(triton.JITFunction, "run", record)
+    kernels.install(randomised(name).fuse().half())(torch.zeros(1, 3, 40, 40).half())
+    return {name: launch[1:] for name, launch in found.items()}
+
+
+@pytest.mark.parametrize(("architecture", "shared_kb"), [(80, 163), (86, 99), (87, 163), (90, 227)])
+@pytest.mark.parametrize("name", ["rranet", "mixdehazenet-t"])
+def test_the_largest_form_of_each_kernel_compiles(name, architecture, shared_kb, monkeypatch):
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
 
-    from dehaze_export.kernels import mix, rep
-
-    sizes = {"BLOCK": mix.BLOCK, "CHUNK": mix.CHUNK}
-    kernel, in_fp32, constants = {
-        "gated_conv": (
-            rep.gated_conv_kernel,
-            ("spatial_ptr", "sums_ptr"),
-            {"C": 64, "FOLD": True, "SLOPE": 0.01, "BLOCK": rep.BLOCK},
-        ),
-        "dilated": (mix.dilated_kernel, ("weight_ptr", "bias_ptr"), {"C": 24, "STEP": 3, **sizes}),
-        "mlp": (mix.mlp_kernel, ("b1_ptr", "b2_ptr"), {"K": 296, "C": 96, "LANES": 128, **sizes}),
-    }[name]
-    signature = {arg: "*fp16" if arg.endswith("_ptr") else "i32" for arg in kernel.arg_names}
-    signature |= dict.fromkeys(in_fp32, "*fp32") | dict.fromkeys(constants, "constexpr")
-    aligned = {
-        (i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if "*" in kind
-    }
-    source = ASTSource(kernel, signature, constants, aligned)
-    options = {"num_stages": mix.STAGES} if name == "mlp" else {}
-    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
-    assert compiled.asm["cubin"]
-    assert ("mma" in compiled.asm["ptx"]) == (name != "dilated")  # tensor cores
-    assert compiled.metadata.shared <= 99 * 1024  # the least that an Ampere GPU has
+    found = launches(name, monkeypatch)
+    assert len(found) == 3
+    for kernel, (source, options) in found.items():
+        compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+        assert compiled.asm["cubin"]
+        assert ("mma" in compiled.asm["ptx"]) == (kernel != "dilated_kernel")  # tensor cores
+        assert compiled.metadata.shared <= shared_kb * 1024, kernel

@@ -27,7 +27,7 @@ def default_precision() -> str:
 
 def capture(framed: Framed, size: Size) -> ExportedProgram:
     """Trace for any batch and size. Kernels are tuned for frames of `size`."""
-    device = next(framed.parameters()).device
+    device = framed.device
     # The compiler takes shortcuts for a batch of one, or for sides that need no padding, and they
     # are wrong for other frames. So the example is the general case.
     example = torch.zeros(2, size[1] | 1, size[0] | 1, 3, dtype=torch.uint8, device=device)
@@ -47,16 +47,15 @@ def write(network: Network, spec: Spec, size: Size, path: Path, say: Callable[[s
     if device == "cuda" and importlib.util.find_spec("triton"):
         from dehaze_export import kernels
 
-        for name, install in kernels.variants(prepared().fused).items():
-            candidate, framed = path.with_name(f"{name}.pt2"), prepared()
-            try:
-                install(framed.fused)
-                _compile(framed, spec, size, candidate)
-                say(f"Triton kernels ({name}): {keep_if_better(candidate, path, size)}")
-            except (
-                Exception
-            ) as error:  # a kernel that this GPU cannot take must not lose the export
-                say(f"Triton kernels ({name}): not used ({last_line(error)})")
+        candidate, framed = path.with_name("triton.pt2"), prepared()
+        if (fused := kernels.install(framed.fused)) is None:
+            return
+        framed.fused = fused
+        try:
+            _compile(framed, spec, size, candidate)
+            say(f"Triton kernels: {keep_if_better(candidate, path, size)}")
+        except Exception as error:  # a kernel that this GPU cannot take must not lose the export
+            say(f"Triton kernels: not used ({last_line(error)})")
 
 
 def keep_if_better(candidate: Path, best: Path, size: Size) -> str:

@@ -1,16 +1,27 @@
 """RRA-Net's block in one pass over memory."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor, nn
+from torch import Tensor
 from torch.library import triton_op, wrap_triton
 
-from dehaze_export.models.blocks import LEAK
+from dehaze_export.kernels.shared import tiles
 
-BLOCK = 128  # pixels for each program
+BLOCK = 64  # columns that a program reads; it writes two fewer
+ROWS = 30  # rows that it writes
+
+
+@triton.jit
+def spatial_gate(x: tl.tensor, spatial_ptr: tl.tensor, GROUPS: tl.constexpr) -> tl.tensor:
+    """Gate each group of channels by its largest. `spatial` is 8 + 8 + 8 + 1 parameters."""
+    grouped = tl.reshape(x, (x.shape[0], GROUPS, x.shape[1] // GROUPS))
+    peak = tl.max(grouped, 2)
+    logit = tl.zeros_like(peak) + tl.load(spatial_ptr + 24)
+    for unit in tl.static_range(8):
+        hidden = peak * tl.load(spatial_ptr + unit) + tl.load(spatial_ptr + 8 + unit)
+        logit += tl.maximum(hidden, 0.0) * tl.load(spatial_ptr + 16 + unit)
+    return tl.reshape(grouped * tl.sigmoid(logit)[:, :, None], x.shape)
 
 
 @triton.jit
@@ -28,50 +39,67 @@ def gated_conv_kernel(
     width: tl.int32,
     C: tl.constexpr,
     FOLD: tl.constexpr,
+    KEEP: tl.constexpr,
+    GROUPS: tl.constexpr,
     SLOPE: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> None:
-    """3x3, LeakyReLU, spatial gate and channel sums, as nine matrix products.
+    """3x3, LeakyReLU, spatial gate and channel sums.
 
-    With FOLD the input is `x + branch * gate`, the residual that the block before left undone. It
-    is formed as it is loaded, and stored to `stream`.
+    A program walks down a strip. It loads each row once, shifts it left and right by a matrix
+    product, and adds it to the three output rows that it reaches.
+
+    With FOLD the input is `x + branch * gate`, the residual that the block before left undone.
+    KEEP stores that to `stream`.
     """
-    tile, image = tl.program_id(0), tl.program_id(1)
-    pixel = tile * BLOCK + tl.arange(0, BLOCK)
-    row, column = pixel // width, pixel % width
-    inside = row < height
-    channel = tl.arange(0, C)
-    at = (image * height * width + pixel)[:, None] * C + channel[None, :]
+    height, width = tl.cast(height, tl.int32), tl.cast(width, tl.int32)
+    image, top = tl.program_id(2), tl.program_id(1) * ROWS
+    bottom = tl.minimum(top + ROWS, height)
+    lane, channel = tl.arange(0, BLOCK)[:, None], tl.arange(0, C)[None, :]
+    column = tl.program_id(0) * (BLOCK - 2) - 1 + lane
+    readable = (column >= 0) & (column < width)
+    owned = readable & (lane > 0) & (lane < BLOCK - 1)
+    # The rows that each lane reads up to, and writes from and up to.
+    last = tl.where(readable, tl.minimum(bottom + 1, height), 0)
+    start, stop = tl.where(owned, top, height), tl.where(owned, bottom, 0)
+    at = (image * height * width + column) * C + channel
+    kind = x_ptr.dtype.element_ty
+    to_left = (lane - 1 == tl.arange(0, BLOCK)[None, :]).to(kind)
+    to_right = (lane + 1 == tl.arange(0, BLOCK)[None, :]).to(kind)
+    taps = weight_ptr + tl.arange(0, C)[:, None] * C + channel
+    w = ()  # type: tuple[tl.tensor, ...]
+    for tap in tl.static_range(9):
+        w += (tl.load(taps + tap * C * C),)
+    gate = tl.load(gate_ptr + image * C + channel).to(kind)
+    half_bias = tl.load(bias_ptr + channel) / 2
+    above, level = tl.zeros((BLOCK, C), tl.float32), tl.zeros((BLOCK, C), tl.float32)
+    sums = tl.zeros((BLOCK // 16, 8, C), tl.float32)  # a thread holds rows 8 apart, and adds them
+    x = tl.load(x_ptr + at + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0)
     if FOLD:
-        gate = tl.load(gate_ptr + image * C + channel)[None, :]
-    total = tl.zeros((BLOCK, C), tl.float32)
-    for tap in range(9):
-        dy, dx = tap // 3 - 1, tap % 3 - 1
-        valid = inside & (row + dy >= 0) & (row + dy < height)
-        valid = (valid & (column + dx >= 0) & (column + dx < width))[:, None]
-        shifted = at + (dy * width + dx) * C
-        values = tl.load(x_ptr + shifted, valid, other=0.0)
-        if FOLD:
-            values += tl.load(branch_ptr + shifted, valid, other=0.0) * gate
-        kernel = tl.load(weight_ptr + (tap * C + channel[:, None]) * C + channel[None, :])
-        total = tl.dot(values, kernel, total)
-    if FOLD:
-        here = inside[:, None]
-        tl.store(
-            stream_ptr + at, tl.load(x_ptr + at, here) + tl.load(branch_ptr + at, here) * gate, here
+        branch = tl.load(
+            branch_ptr + at + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0
         )
-    total += tl.load(bias_ptr + channel).to(tl.float32)[None, :]
-    total = tl.where(total > 0, total, total * SLOPE)
-
-    unit = tl.arange(0, 8)  # `spatial` holds the gate's 8 weights, 8 biases, 8 weights and 1 bias
-    hidden = tl.max(total, 1)[:, None] * tl.load(spatial_ptr + unit)[None, :]
-    hidden = tl.maximum(hidden + tl.load(spatial_ptr + 8 + unit)[None, :], 0.0)
-    logit = tl.sum(hidden * tl.load(spatial_ptr + 16 + unit)[None, :], 1) + tl.load(
-        spatial_ptr + 24
-    )
-    total *= tl.where(inside, tl.sigmoid(logit), 0.0)[:, None]
-    tl.store(out_ptr + at, total.to(out_ptr.dtype.element_ty), inside[:, None])
-    tl.store(sums_ptr + (image * tl.num_programs(0) + tile) * C + channel, tl.sum(total, 0))
+    for row in range(top - 1, bottom + 1):
+        here = at + row * width * C
+        centre = x + branch * gate if FOLD else x
+        x = tl.load(x_ptr + here + width * C, last > row + 1, other=0.0)
+        if FOLD:
+            branch = tl.load(branch_ptr + here + width * C, last > row + 1, other=0.0)
+        if KEEP:
+            tl.store(stream_ptr + here, centre, (start <= row) & (stop > row))
+        left, right = tl.dot(to_left, centre).to(kind), tl.dot(to_right, centre).to(kind)
+        done = tl.dot(right, w[8], tl.dot(left, w[6], tl.dot(centre, w[7], above)))
+        # A product left in flight across rows makes Hopper's assembler serialise them all.
+        # Adding half the bias to each of these ends it here.
+        above = tl.dot(right, w[5], tl.dot(left, w[3], tl.dot(centre, w[4], level))) + half_bias
+        level = tl.dot(right, w[2], tl.dot(left, w[0], tl.dot(centre, w[1]))) + half_bias
+        done = spatial_gate(tl.maximum(done, done * SLOPE), spatial_ptr, GROUPS)
+        sums += tl.sum(tl.reshape(tl.where(start < row, done, 0.0), (BLOCK // 16, 2, 8, C)), 1)
+        tl.store(out_ptr + here - width * C, done.to(kind), start < row)
+    program = (image * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0)
+    total = tl.sum(tl.sum(sums, 1), 0)[None, :]
+    tl.store(sums_ptr + (program + tl.program_id(0)) * C + channel, total)
 
 
 @triton_op("dehaze::gated_conv", mutates_args={})
@@ -82,58 +110,18 @@ def gated_conv(
     weight: Tensor,
     bias: Tensor,
     spatial: Tensor,
+    keep: bool,
+    groups: int,
+    slope: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Take (N, H, W, C). Return the residual stream (if folded), the gated branch and its sums."""
+    """Take (N, H, W, C). Return the residual stream (if kept), the gated branch and its sums."""
     count, height, width, channels = x.shape
-    tiles, fold = (height * width + BLOCK - 1) // BLOCK, branch is not None
-    stream, out = torch.empty_like(x) if fold else x.new_empty(1), torch.empty_like(x)
-    sums = x.new_empty((count, tiles, channels), dtype=torch.float32)
-    pending = (branch, gate) if fold else (x, x)
-    wrap_triton(gated_conv_kernel)[(tiles, count)](
-        x,
-        *pending,
-        weight,
-        bias,
-        spatial,
-        stream,
-        out,
-        sums,
-        height,
-        width,
-        channels,
-        fold,
-        LEAK,
-        BLOCK,
+    grid = (tiles(width, BLOCK - 2), tiles(height, ROWS), count)
+    stream, out = torch.empty_like(x) if keep else x.new_empty(8), torch.empty_like(x)
+    sums = x.new_empty((count, grid[0] * grid[1], channels), dtype=torch.float32)
+    fold = branch is not None
+    tensors = (x, *((branch, gate) if fold else (x, x)), weight, bias, spatial, stream, out, sums)
+    wrap_triton(gated_conv_kernel)[grid](
+        *tensors, height, width, channels, fold, keep, groups, slope, BLOCK, ROWS, num_stages=1
     )
     return stream, out, sums
-
-
-class TritonBlocks(nn.Module):
-    """A chain of FusedBlocks."""
-
-    def __init__(self, blocks: list[Any], fold: bool) -> None:
-        super().__init__()
-        self.fold = fold
-        self.channel_gates = nn.ModuleList(block.attention.channel for block in blocks)
-        for index, block in enumerate(blocks):
-            spatial = [p.flatten() for p in block.attention.spatial.parameters()]
-            self.register_buffer(
-                f"weight{index}", block.conv.weight.permute(2, 3, 1, 0).contiguous()
-            )
-            self.register_buffer(f"bias{index}", block.conv.bias)
-            self.register_buffer(f"spatial{index}", torch.cat(spatial).float())
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, 2, 3, 1).contiguous()
-        pending: tuple[Any, Any] = (None, None)
-        for index, channel_gate in enumerate(self.channel_gates):
-            weights = (getattr(self, f"{name}{index}") for name in ("weight", "bias", "spatial"))
-            stream, branch, sums = gated_conv(x, *pending, *weights)
-            x = x if pending[0] is None else stream
-            mean = sums.sum(1) / (x.shape[1] * x.shape[2])
-            gate = channel_gate(mean.to(x.dtype)[:, :, None, None]).flatten(1).contiguous()
-            if self.fold and index + 1 < len(self.channel_gates):
-                pending = branch, gate
-            else:
-                x = x + branch * gate[:, None, None]
-        return x.permute(0, 3, 1, 2)

@@ -13,7 +13,7 @@ WIDTH = 64
 NARROW = WIDTH // 4
 
 
-def _centre_and_pad(image: Tensor) -> Tensor:
+def centre_and_pad(image: Tensor) -> Tensor:
     """The image is padded once and the first layers run unpadded, so they compose exactly."""
     return F.pad(2 * image - 1, (2, 2, 2, 2), mode="reflect")
 
@@ -39,7 +39,7 @@ class RRANet(Network):
         return self.tail
 
     def forward(self, image: Tensor) -> Tensor:
-        shallow = self.head(_centre_and_pad(image))
+        shallow = self.head(centre_and_pad(image))
         deep = F.pixel_shuffle(self.blocks(self.down(shallow)), 2)
         mixed = self.attention(self.refine(deep)) + self.shrink(shallow[:, :, 1:-1, 1:-1])
         return image + self.tail(mixed)
@@ -62,7 +62,7 @@ class FusedRRANet(nn.Module):
         self.tail = fusion.polyphase(fusion.kernel(source.tail)).conv(stride=2)
 
     def forward(self, image: Tensor) -> Tensor:
-        padded = _centre_and_pad(image)
+        padded = centre_and_pad(image)
         deep = F.pixel_shuffle(self.blocks(self.down(padded)), 2)
         mixed = self.attention(self.refine(deep)) + self.skip(padded[:, :, 1:-1, 1:-1])
         return image + F.pixel_shuffle(self.tail(F.pad(mixed, (3, 3, 3, 3), mode="reflect")), 2)
