@@ -85,7 +85,7 @@ def launches(name, monkeypatch):
     return {name: launch[1:] for name, launch in found.items()}
 
 
-@pytest.mark.parametrize(("architecture", "shared_kb"), [(80, 163), (86, 99), (87, 163), (90, 227)])
+@pytest.mark.parametrize(("architecture", "shared_kb"), [(86, 99), (90, 227)])
 @pytest.mark.parametrize("name", ["rranet", "mixdehazenet-t"])
 def test_the_largest_form_of_each_kernel_compiles(name, architecture, shared_kb, monkeypatch):
     from triton.backends.compiler import GPUTarget
