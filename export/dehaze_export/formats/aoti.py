@@ -48,10 +48,10 @@ def write(network: Network, spec: Spec, size: Size, path: Path, say: Callable[[s
         from dehaze_export import kernels
 
         candidate, framed = path.with_name("triton.pt2"), prepared()
-        if (fused := kernels.install(framed.fused)) is None:
-            return
-        framed.fused = fused
         try:
+            if (fused := kernels.install(framed.fused)) is None:
+                return
+            framed.fused = fused
             _compile(framed, spec, size, candidate)
             say(f"Triton kernels: {keep_if_better(candidate, path, size)}")
         except Exception as error:  # a kernel that this GPU cannot take must not lose the export
