@@ -21,7 +21,7 @@ def check_against_the_fused_module(name, device):
         cases = [("stages.0", (2, 24, 14, 23)), ("stages.1", (1, 48, 10, 11))]
         cases.append(("stages.2.0", (1, 96, 10, 10)))
     for part, shape in cases:
-        x = torch.rand(shape, device=device)
+        x = torch.randn(shape, device=device)
         expected, result = fused.get_submodule(part)(x), ours.get_submodule(part)(x.to(dtype))
         tolerance = 1e-4 if device == "cpu" else 1e-2
         torch.testing.assert_close(result.float(), expected, atol=tolerance, rtol=tolerance)
@@ -85,9 +85,9 @@ def launches(name, monkeypatch):
     return {name: launch[1:] for name, launch in found.items()}
 
 
-@pytest.mark.parametrize(("architecture", "shared_kb"), [(86, 99), (90, 227)])
+@pytest.mark.parametrize("architecture", [80, 86, 87, 90])
 @pytest.mark.parametrize("name", ["rranet", "mixdehazenet-t"])
-def test_the_largest_form_of_each_kernel_compiles(name, architecture, shared_kb, monkeypatch):
+def test_the_largest_form_of_each_kernel_compiles(name, architecture, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     found = launches(name, monkeypatch)
@@ -96,4 +96,4 @@ def test_the_largest_form_of_each_kernel_compiles(name, architecture, shared_kb,
         compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
         assert compiled.asm["cubin"]
         assert ("mma" in compiled.asm["ptx"]) == (kernel != "dilated_kernel")  # tensor cores
-        assert compiled.metadata.shared <= shared_kb * 1024, kernel
+        assert compiled.metadata.shared <= 99 * 1024, kernel  # the least that an Ampere GPU has

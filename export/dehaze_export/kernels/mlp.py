@@ -12,7 +12,7 @@ from torch.library import triton_op, wrap_triton
 from dehaze_export.kernels.shared import reflect, tiles
 
 BLOCK = 64  # pixels for each program
-STAGES = 2  # a deeper pipeline needs more shared memory than an RTX card has
+STAGES = 1  # a pipeline takes the widest MLP past 99 KB of shared memory
 CHUNK = 32  # hidden units handled at once
 
 

@@ -47,8 +47,8 @@ def gated_conv_kernel(
 ) -> None:
     """3x3, LeakyReLU, spatial gate and channel sums.
 
-    A program walks down a strip. It loads each row once, shifts it left and right by a matrix
-    product, and adds it to the three output rows that it reaches.
+    A program walks down a strip. It loads each row once, one column to the right, shifts it twice
+    by a matrix product, and adds it to the three output rows that it reaches.
 
     With FOLD the input is `x + branch * gate`, the residual that the block before left undone.
     KEEP stores that to `stream`.
@@ -57,16 +57,15 @@ def gated_conv_kernel(
     image, top = tl.program_id(2), tl.program_id(1) * ROWS
     bottom = tl.minimum(top + ROWS, height)
     lane, channel = tl.arange(0, BLOCK)[:, None], tl.arange(0, C)[None, :]
-    column = tl.program_id(0) * (BLOCK - 2) - 1 + lane
-    readable = (column >= 0) & (column < width)
-    owned = readable & (lane > 0) & (lane < BLOCK - 1)
+    column = tl.program_id(0) * (BLOCK - 2) - 2 + lane
+    readable = (column >= -1) & (column < width - 1)
+    owned = (lane > 1) & (column < width)
     # The rows that each lane reads up to, and writes from and up to.
     last = tl.where(readable, tl.minimum(bottom + 1, height), 0)
     start, stop = tl.where(owned, top, height), tl.where(owned, bottom, 0)
     at = (image * height * width + column) * C + channel
     kind = x_ptr.dtype.element_ty
-    to_left = (lane - 1 == tl.arange(0, BLOCK)[None, :]).to(kind)
-    to_right = (lane + 1 == tl.arange(0, BLOCK)[None, :]).to(kind)
+    shift = (lane - 1 == tl.arange(0, BLOCK)[None, :]).to(kind)
     taps = weight_ptr + tl.arange(0, C)[:, None] * C + channel
     w = ()  # type: tuple[tl.tensor, ...]
     for tap in tl.static_range(9):
@@ -75,20 +74,21 @@ def gated_conv_kernel(
     half_bias = tl.load(bias_ptr + channel) / 2
     above, level = tl.zeros((BLOCK, C), tl.float32), tl.zeros((BLOCK, C), tl.float32)
     sums = tl.zeros((BLOCK // 16, 8, C), tl.float32)  # a thread holds rows 8 apart, and adds them
-    x = tl.load(x_ptr + at + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0)
+    x = tl.load(x_ptr + at + C + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0)
     if FOLD:
         branch = tl.load(
-            branch_ptr + at + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0
+            branch_ptr + at + C + (top - 1) * width * C, tl.minimum(top, last) > 0, other=0.0
         )
     for row in range(top - 1, bottom + 1):
         here = at + row * width * C
-        centre = x + branch * gate if FOLD else x
-        x = tl.load(x_ptr + here + width * C, last > row + 1, other=0.0)
+        right = x + branch * gate if FOLD else x
+        x = tl.load(x_ptr + here + (width + 1) * C, last > row + 1, other=0.0)
         if FOLD:
-            branch = tl.load(branch_ptr + here + width * C, last > row + 1, other=0.0)
+            branch = tl.load(branch_ptr + here + (width + 1) * C, last > row + 1, other=0.0)
+        centre = tl.dot(shift, right).to(kind)
         if KEEP:
             tl.store(stream_ptr + here, centre, (start <= row) & (stop > row))
-        left, right = tl.dot(to_left, centre).to(kind), tl.dot(to_right, centre).to(kind)
+        left = tl.dot(shift, centre).to(kind)
         done = tl.dot(right, w[8], tl.dot(left, w[6], tl.dot(centre, w[7], above)))
         # A product left in flight across rows makes Hopper's assembler serialise them all.
         # Adding half the bias to each of these ends it here.
