@@ -19,7 +19,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import recipes
+from dehaze_export.training import recipes, sources
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.losses import Objective
@@ -59,9 +59,10 @@ def train(
 ) -> Path:
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
-    pairs, validation = find_pairs(data), find_pairs(options.validation)
-    if not pairs:
+    found, validation = find_pairs(data), find_pairs(options.validation)
+    if not found:
         raise DehazeError("There is no training data. Name a folder with --data.")
+    pairs = sources.hold_out(found, data, options.validation)
     with ExitStack() as stack:
         device = torch.device("cpu")
         if torch.cuda.is_available():
@@ -70,7 +71,9 @@ def train(
         if dist.is_torchelastic_launched():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
-        run = _Run(model, pairs, Path(output_dir or Path("runs") / model), options, device)
+        run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
+        unread = validation if run.step else validation + pairs
+        sources.read_through(unread[run.rank :: run.processes])
         run.fit(validation)
         return run.weights_path
 
@@ -108,7 +111,8 @@ class _Run:
     def __init__(
         self,
         model: str,
-        pairs: list[Pair],
+        found: list[Pair],
+        pairs: list[Pair],  # those found, less the ones held out
         folder: Path,
         options: TrainOptions,
         device: torch.device,
@@ -119,14 +123,16 @@ class _Run:
         self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
         self.weights_path = folder / f"{self.network.name}.safetensors"
         self.rank = dist.get_rank() if dist.is_initialized() else 0
+        self.processes = dist.get_world_size() if dist.is_initialized() else 1
         self.optimizer = Optimizer(self.network, self.stages[0].optimizer)
         self.bf16 = options.mixed_precision and _has_bf16(device)
         self.identity = {
             "model": self.network.name,
             "recipe": options.recipe,
             "starting weights": str(options.weights),
-            "data": sorted("/".join(pair.hazy.parts[-3:]) for pair in pairs),
+            "data": sorted("/".join(pair.hazy.parts[-3:]) for pair in found),
         }
+        self.held_out = len(found) - len(pairs)
         self.step, self.seconds = 0, 0.0
         self._resume()
 
@@ -144,6 +150,7 @@ class _Run:
         ):
             photos = sum(pair.hazy == pair.clear for pair in self.pairs)
             data = f"{len(self.pairs) - photos} pairs, {photos} clear photos"
+            data += f" ({self.held_out} held out)" if self.held_out else ""
             task = bar.add_task(f"{self.network.name} on {data}", total=1, note="")
             saved_at, clock = self.seconds, time.monotonic()
             for loss in self._losses():
