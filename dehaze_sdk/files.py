@@ -48,16 +48,19 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
+def make_writable(folder: Path, next_step: str, mode: int = 0o777) -> None:
+    """Create `folder` if it is missing, and prove that a file can be written there."""
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DehazeError(f"Cannot write to {folder}: {error.strerror}. {next_step}") from error
+
+
 def cache_folder() -> Path:
     """Where built plans, TensorRT's timings and compiled CPU kernels are kept."""
     import platformdirs
 
     folder = Path(os.environ.get("DEHAZE_CACHE") or platformdirs.user_cache_dir("dehaze-sdk"))
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise DehazeError(
-            f"Cannot write to the cache {folder}: {error.strerror}. Set DEHAZE_CACHE to a folder."
-        ) from error
+    make_writable(folder, "Set DEHAZE_CACHE to a folder.", 0o700)
     return folder

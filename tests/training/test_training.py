@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -78,6 +79,36 @@ def test_a_killed_run_resumes_to_the_same_weights(model, data, tmp_path):
         train(model, [data / "clear"], tmp_path / "a")
 
 
+def test_a_finished_run_is_not_passed_off_as_one_with_other_settings(data, tmp_path):
+    options = TrainOptions(steps=2, batch=1)
+    weights = train("rranet", [data], tmp_path, options).read_bytes()
+    for name, value in {"steps": 1, "minutes": 9, "batch": 2, "rate": 0.01, "seed": 1}.items():
+        with pytest.raises(DehazeError, match=f"finished run with other --{name}"):
+            train("rranet", [data], tmp_path, replace(options, **{name: value}))
+    assert (tmp_path / "rranet.safetensors").read_bytes() == weights
+    train("rranet", [data], tmp_path, options)
+    assert checkpoints.read_pickle(tmp_path / "state.pt")["step"] == 2
+    train("rranet", [data], tmp_path, replace(options, steps=3, rate=1e-4))
+    assert checkpoints.read_pickle(tmp_path / "state.pt")["step"] == 3
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--seed=-1", "--seed is -1"),
+        (f"--seed={2**64}", "--seed is 1844"),
+        ("--output-dir=notes", "Cannot write to notes"),
+        ("--output-dir=notes/run", "Cannot write to notes"),
+    ],
+)
+def test_a_bad_argument_gets_one_line(argument, message, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").write_text("mine")
+    assert train_main(["--data", str(data), "--steps=1", argument]) == 1
+    assert capsys.readouterr().err.startswith(f"error: {message}")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):
     script = tmp_path / "run.py"
     script.write_text(f"""
@@ -146,7 +177,7 @@ def test_stages_share_the_steps_and_follow_the_rate():
 def test_a_run_saved_by_0_1_0_resumes(model, data, tmp_path):
     train(model, [data], tmp_path, TrainOptions(steps=1, batch=1))
     state = checkpoints.read_pickle(tmp_path / "state.pt")
-    del state["optimizer kind"]
+    del state["optimizer kind"], state["settings"]
     state["state_dict"] = {k: v for k, v in state["state_dict"].items() if "contrast" not in k}
     network = build(model)
     if model == "rranet-lite":

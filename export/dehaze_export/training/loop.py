@@ -7,7 +7,6 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,14 +18,14 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import recipes, sources
+from dehaze_export.training import recipes, sources, state
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer, rate_at
 from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
-from dehaze_sdk.files import PathLike, atomic
+from dehaze_sdk.files import PathLike, make_writable
 from dehaze_sdk.metrics import psnr
 from dehaze_sdk.pairs import Pair, find_pairs
 
@@ -60,6 +59,8 @@ def train(
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
     found, validation = find_pairs(data), find_pairs(options.validation)
+    if not 0 <= options.seed < 2**64:
+        raise DehazeError(f"--seed is {options.seed}. Give a number from 0 to 2^64 - 1.")
     if not found:
         raise DehazeError("There is no training data. Name a folder with --data.")
     pairs = sources.hold_out(found, data, options.validation)
@@ -72,6 +73,8 @@ def train(
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
         run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
+        if run.rank == 0:
+            make_writable(run.folder, "Choose another --output-dir.")
         unread = validation if run.step else validation + pairs
         sources.read_through(unread[run.rank :: run.processes])
         run.fit(validation)
@@ -133,6 +136,10 @@ class _Run:
             "data": sorted("/".join(pair.hazy.parts[-3:]) for pair in found),
         }
         self.held_out = len(found) - len(pairs)
+        self.settings = {
+            f"--{name}": str(getattr(options, name))
+            for name in ("steps", "minutes", "batch", "rate", "features", "seed")
+        } | {"precision": options.mixed_precision, "held-out photos": self.held_out}
         self.step, self.seconds = 0, 0.0
         self._resume()
 
@@ -229,40 +236,35 @@ class _Run:
         return image[top : top + h, left : left + w]
 
     def _save(self) -> None:
-        state = {
+        saved = {
             "state_dict": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "optimizer kind": self.optimizer.kind,
             "run": self.identity,
+            "settings": self.settings,
             "step": self.step,
             "seconds": self.seconds,
         }
-        with atomic(self.folder / "state.pt") as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+        state.save(self.folder, saved)
         checkpoints.save(self.network, self.weights_path)
 
     def _resume(self) -> None:
-        path = self.folder / "state.pt"
-        found: list[Any] = [checkpoints.read_pickle(path) if path.exists() else None]
-        if dist.is_initialized():
-            dist.broadcast_object_list(found)  # only the first machine has the folder
-        if (state := found[0]) is None:
+        if (saved := state.load(self.folder)) is None:
             if self.weights_path.exists():
                 raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
             return
-        for name, value in self.identity.items():
-            if state["run"][name] != value:
-                raise DehazeError(
-                    f"{self.folder} holds a run with other {name}. Choose another --output-dir."
-                )
-        self.network.load_state_dict(checkpoints.migrate(state["state_dict"]))
+        state.require_same(saved["run"], self.identity, f"{self.folder} holds a run")
+        self.step, self.seconds = saved["step"], saved["seconds"]
+        if self.progress >= 1:  # no step is left for a new setting to act on
+            holder = f"{self.folder} holds a finished run"
+            state.require_same(saved.get("settings", {}), self.settings, holder)
+        self.network.load_state_dict(checkpoints.migrate(saved["state_dict"]))
         # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
         unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
-        kind = state.get("optimizer kind", unnamed)
+        kind = saved.get("optimizer kind", unnamed)
         if kind in {stage.optimizer for stage in self.stages}:
             self.optimizer = Optimizer(self.network, kind)
-            self.optimizer.load_state_dict(state["optimizer"])
-        self.step, self.seconds = state["step"], state["seconds"]
+            self.optimizer.load_state_dict(saved["optimizer"])
 
 
 def _average(tensors: list[Tensor]) -> None:

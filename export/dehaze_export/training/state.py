@@ -1,0 +1,31 @@
+"""The file from which a run resumes."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from dehaze_export import checkpoints
+from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.files import atomic
+
+
+def save(folder: Path, state: dict[str, Any]) -> None:
+    with atomic(folder / "state.pt") as scratch, scratch.open("wb") as file:
+        torch.save(state, file)
+
+
+def load(folder: Path) -> dict[str, Any] | None:
+    path = folder / "state.pt"
+    found: list[dict[str, Any] | None] = [checkpoints.read_pickle(path) if path.exists() else None]
+    if dist.is_initialized():
+        dist.broadcast_object_list(found)  # only the first machine has the folder
+    return found[0]
+
+
+def require_same(saved: dict[str, Any], asked: dict[str, Any], holder: str) -> None:
+    """Compare what was saved. A release before 0.7.0 saved less."""
+    for name, value in saved.items():
+        if asked[name] != value:
+            raise DehazeError(f"{holder} with other {name}. Choose another --output-dir.")
