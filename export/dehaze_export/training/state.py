@@ -25,7 +25,6 @@ def load(folder: Path) -> dict[str, Any] | None:
 
 
 def require_same(saved: dict[str, Any], asked: dict[str, Any], holder: str) -> None:
-    """Compare what was saved. A release before 0.7.0 saved less."""
     for name, value in saved.items():
         if asked[name] != value:
             raise DehazeError(f"{holder} with other {name}. Choose another --output-dir.")
