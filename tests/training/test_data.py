@@ -170,3 +170,13 @@ def test_large_pairs_are_drawn_more_often(tmp_path):
     stage = replace(HARD, batch=600, patch=(8, 8), shares={"real": 1}, regrade=False)
     hazy, _ = Batches(find_pairs([tmp_path]), stage, [0])[0]
     assert (hazy == 200).float().mean() == pytest.approx(2 / 3, abs=0.05)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4000, 1), (1, 900)])
+def test_a_photo_of_any_shape_makes_batches_from_small_maps(size, tmp_path):
+    photo = cv2.resize(probes.sample((160, 120)), size)
+    assert scenes.estimate(photo).depth.size <= 3 * scenes.DEPTH_SIDE**2
+    cv2.imwrite(str(tmp_path / "0.png"), photo)
+    stage = replace(recipes.get("default", "rranet-lite")[-1], patch=(32, 32), sparse=False)
+    hazy, clear = Batches(find_pairs([tmp_path]), stage, [0])[0]
+    assert hazy.shape == clear.shape == (8, 3, 32, 32)

@@ -215,8 +215,8 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         def plain() -> scenes.Scene:
             photo = source[index].read()[1]
             scale = min(1, SYNTHETIC_SIDE / max(photo.shape))
-            small = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-            return scenes.estimate(small)
+            size = [max(1, round(side * scale)) for side in photo.shape[1::-1]]
+            return scenes.estimate(cv2.resize(photo, size, interpolation=cv2.INTER_AREA))
 
         scene = self._remember((source[index], "scene"), plain)
         if rng.random() >= painted_share:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from rich.progress import Progress, TextColumn
@@ -23,14 +22,13 @@ from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer, rate_at
+from dehaze_export.training.validation import mean_psnr
 from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike, make_writable
-from dehaze_sdk.metrics import psnr
 from dehaze_sdk.pairs import Pair, find_pairs
 
 FINE_TUNING_RATE = 3e-4
-VALIDATION_SIDE = 800  # larger validation photos are centre-cropped to this
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +169,8 @@ class _Run:
                 if self.seconds - saved_at >= self.options.save_seconds or self.progress >= 1:
                     self._save()
                     if validation:
-                        log.add_scalar("validation/psnr", self._validate(validation), self.step)
+                        score = mean_psnr(self.network, validation, self.device)
+                        log.add_scalar("validation/psnr", score, self.step)
                     log.flush()
                     saved_at = self.seconds
         if leads:  # a kill may have come between the last state and its weights
@@ -218,22 +217,6 @@ class _Run:
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 0.5).isfinite():
             raise DehazeError(f"Training diverged at step {self.step}. Run it with a lower --rate.")
         return float(loss.detach())
-
-    def _validate(self, pairs: list[Pair]) -> float:
-        fused = self.network.fuse().to(self.device)
-        scores = []
-        for pair in pairs:
-            hazy, clear = (self._centre(image) for image in pair.read())
-            result = fused(torch.tensor(hazy, device=self.device).permute(2, 0, 1)[None] / 255)
-            levels = (result[0].permute(1, 2, 0).clamp(0, 1) * 255).round().byte()
-            scores.append(psnr(levels.cpu().numpy(), clear))
-        return float(np.mean(scores))
-
-    def _centre(self, image: np.ndarray) -> np.ndarray:
-        multiple = self.network.multiple
-        h, w = (min(side, VALIDATION_SIDE) // multiple * multiple for side in image.shape[:2])
-        top, left = (image.shape[0] - h) // 2, (image.shape[1] - w) // 2
-        return image[top : top + h, left : left + w]
 
     def _save(self) -> None:
         saved = {

@@ -16,7 +16,7 @@ class Scene(NamedTuple):
 
 def estimate(photo: np.ndarray) -> Scene:
     """Split the photo into regions, and stand each on a ground plane at its lowest row."""
-    height = max(8, DEPTH_SIDE * photo.shape[0] // photo.shape[1])
+    height = min(max(8, DEPTH_SIDE * photo.shape[0] // photo.shape[1]), 3 * DEPTH_SIDE)
     small = cv2.resize(photo, (DEPTH_SIDE, height), interpolation=cv2.INTER_AREA)
     rows = np.broadcast_to(np.linspace(1, 0, height, dtype=np.float32)[:, None], small.shape[:2])
     markers = np.zeros(small.shape[:2], np.int32)
