@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from dehaze_export.training import camera, clouds, haze, scenes
+from dehaze_export.training.decoded import Reader
 from dehaze_export.training.recipes import Stage
 from dehaze_sdk.pairs import Pair
 
@@ -69,11 +70,14 @@ class Batches(Dataset[tuple[Tensor, ...]]):
     In a sparse stage they hold every second row and column, and the thumbnails follow them.
     """
 
-    def __init__(self, pairs: Sequence[Pair], stage: Stage, seed: Sequence[int]) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], stage: Stage, seed: Sequence[int], read: Reader = Pair.read
+    ) -> None:
         self.real = [pair for pair in pairs if pair.hazy != pair.clear]
         self.photos = [pair for pair in pairs if pair.hazy == pair.clear]
         self.stage = stage
         self.seed = seed
+        self.read = read
         self._cache: dict[object, Any] = {}
         self._cached_bytes = 0
         self._worth: dict[Pair, float] = {}
@@ -135,13 +139,13 @@ class Batches(Dataset[tuple[Tensor, ...]]):
             if not self.stage.favour_hard:
                 return pair
             if pair not in self._worth:
-                self._worth[pair] = _worth(*self._remember(pair, pair.read))
+                self._worth[pair] = _worth(*self._whole(pair))
             if rng.random() < self._worth[pair]:
                 return pair
 
     def _real(self, rng: Rng) -> list[np.ndarray]:
         pair = self._pair(rng)
-        whole = self._remember(pair, pair.read)
+        whole = self._whole(pair)
         view = View(whole[0].shape, self.stage, rng)
         hazy, clear = (view.cut(image) for image in whole)
         hazy = self._as_shot(hazy, view, rng)
@@ -155,18 +159,21 @@ class Batches(Dataset[tuple[Tensor, ...]]):
 
     def _restaged(self, rng: Rng) -> list[np.ndarray]:
         pair = self._pair(rng)
-        whole = self._remember(pair, pair.read)
+        whole = self._whole(pair)
         view = View(whole[0].shape, self.stage, rng)
         hazy, clear, *plume = (view.cut(layer) for layer in (*whole, *self._plume(pair)))
         hazy, clear = haze.restage(hazy, clear, haze.Plume(*plume), rng)
         return [self._as_shot(hazy, view, rng), clear]
+
+    def _whole(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+        return self._remember(pair, lambda: self.read(pair))
 
     def _as_shot(self, hazy: np.ndarray, view: View, rng: Rng) -> np.ndarray:
         resaved = self.stage.resave and view.enlarges and rng.random() < 0.7
         return camera.resave(hazy, rng) if resaved else hazy
 
     def _plume(self, pair: Pair) -> haze.Plume:
-        return self._remember((pair, "plume"), lambda: haze.measure(*pair.read()))
+        return self._remember((pair, "plume"), lambda: haze.measure(*self.read(pair)))
 
     def _synthetic(
         self, kind: str, rng: Rng, scene: scenes.Scene | None = None
@@ -213,7 +220,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         index = int(rng.integers(len(source)))
 
         def plain() -> scenes.Scene:
-            photo = source[index].read()[1]
+            photo = self.read(source[index])[1]
             scale = min(1, SYNTHETIC_SIDE / max(photo.shape))
             size = [max(1, round(side * scale)) for side in photo.shape[1::-1]]
             return scenes.estimate(cv2.resize(photo, size, interpolation=cv2.INTER_AREA))
@@ -229,7 +236,8 @@ class Batches(Dataset[tuple[Tensor, ...]]):
     def _remember(self, key: object, make: Callable[[], T]) -> T:
         """Access is random, so keeping the first arrivals does as well as any eviction rule."""
         value: T = self._cache.get(key) or make()
-        if key not in self._cache and self._cached_bytes < CACHE_BYTES:
+        mapped = isinstance(value[0], np.memmap)
+        if key not in self._cache and not mapped and self._cached_bytes < CACHE_BYTES:
             self._cache[key] = value
             self._cached_bytes += sum(array.nbytes for array in value)
         return value

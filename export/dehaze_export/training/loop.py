@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import recipes, sources, state
+from dehaze_export.training import decoded, recipes, sources, state
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.losses import Objective
@@ -73,8 +73,11 @@ def train(
         run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
         if run.rank == 0:
             make_writable(run.folder, "Choose another --output-dir.")
-        unread = validation if run.step else validation + pairs
-        sources.read_through(unread[run.rank :: run.processes])
+        run.read = stack.enter_context(decoded.within(run.folder)).read
+        share = slice(run.rank, None, run.processes)
+        sources.read_through(validation[share])
+        if not run.step:
+            sources.read_through(pairs[share], run.read)
         run.fit(validation)
         return run.weights_path
 
@@ -122,6 +125,7 @@ class _Run:
         self.stages = _fit_recipe(self.network.name, options)
         self.steps = sum(stage.steps for stage in self.stages)
         self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
+        self.read: decoded.Reader = Pair.read
         self.weights_path = folder / f"{self.network.name}.safetensors"
         self.rank = dist.get_rank() if dist.is_initialized() else 0
         self.processes = dist.get_world_size() if dist.is_initialized() else 1
@@ -186,7 +190,7 @@ class _Run:
                 self.optimizer = Optimizer(self.network, stage.optimizer)
             objective = Objective(stage.losses, self.options.features).to(self.device)
             for batch in DataLoader(
-                Batches(self.pairs, stage, (self.options.seed, self.rank)),
+                Batches(self.pairs, stage, (self.options.seed, self.rank), self.read),
                 batch_size=None,
                 sampler=range(self.step, self.steps),
                 num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,

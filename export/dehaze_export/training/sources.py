@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dehaze_export.training.decoded import Reader
 from dehaze_sdk.concurrency import cores, ordered_map
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
@@ -25,9 +26,9 @@ def hold_out(
     return kept
 
 
-def read_through(pairs: Sequence[Pair]) -> None:
+def read_through(pairs: Sequence[Pair], read: Reader = Pair.read) -> None:
     """Find a broken file now. Random draws could take hours to reach it."""
     with progress_bar() as bar:
-        images = ordered_map(Pair.read, pairs, min(cores(), 8))
+        images = ordered_map(read, pairs, min(cores(), 8))
         for _ in bar.track(images, len(pairs), description="Reading the photos"):
             pass
