@@ -20,10 +20,11 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("model", ["rranet", "rranet-lite"])
-def test_mapped_pairs_make_the_same_batches_and_are_decoded_once(
-    model, data, tmp_path, monkeypatch
+@pytest.mark.parametrize("folder", [".", "clear"])
+def test_mapped_photos_make_the_same_batches_and_are_decoded_once(
+    model, folder, data, tmp_path, monkeypatch
 ):
-    pairs, stage = find_pairs([data]), recipes.get("default", model)[-1]
+    pairs, stage = find_pairs([data / folder]), recipes.get("default", model)[-1]
     plain = Batches(pairs, stage, [0])
     expected = [plain[step] for step in range(4)]
     reads, read = [], Pair.read

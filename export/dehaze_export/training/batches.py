@@ -18,7 +18,6 @@ Rng = np.random.Generator
 T = TypeVar("T", bound=Sequence[np.ndarray])
 REAL = ("real", "restaged")
 CACHE_BYTES = 1 << 30
-SYNTHETIC_SIDE = 960  # larger clear photos are shrunk to this before haze is added
 
 
 class View:
@@ -220,10 +219,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         index = int(rng.integers(len(source)))
 
         def plain() -> scenes.Scene:
-            photo = self.read(source[index])[1]
-            scale = min(1, SYNTHETIC_SIDE / max(photo.shape))
-            size = [max(1, round(side * scale)) for side in photo.shape[1::-1]]
-            return scenes.estimate(cv2.resize(photo, size, interpolation=cv2.INTER_AREA))
+            return scenes.estimate(scenes.shrink(self.read(source[index])[1]))
 
         scene = self._remember((source[index], "scene"), plain)
         if rng.random() >= painted_share:

@@ -160,7 +160,9 @@ class _Run:
             photos = sum(pair.hazy == pair.clear for pair in self.pairs)
             data = f"{len(self.pairs) - photos} pairs, {photos} clear photos"
             data += f" ({self.held_out} held out)" if self.held_out else ""
-            task = bar.add_task(f"{self.network.name} on {data}", total=1, note="")
+            if leads:
+                bar.console.print(f"Training on {data}", highlight=False)
+            task = bar.add_task(self.network.name, total=1, note="")
             saved_at, clock = self.seconds, time.monotonic()
             for loss in self._losses():
                 self.step += 1

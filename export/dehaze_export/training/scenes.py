@@ -6,12 +6,19 @@ import cv2
 import numpy as np
 
 DEPTH_SIDE = 192  # depth is kept at this width
+PHOTO_SIDE = 960  # larger clear photos are shrunk to this before haze is added
 
 
 class Scene(NamedTuple):
     photo: np.ndarray  # 8-bit RGB
     depth: np.ndarray  # small float32 map: 0 is near, 1 is the horizon
     sky: np.ndarray  # small float32 map: 1 is sky
+
+
+def shrink(photo: np.ndarray) -> np.ndarray:
+    scale = min(1, PHOTO_SIDE / max(photo.shape))
+    size = [max(1, round(side * scale)) for side in photo.shape[1::-1]]
+    return cv2.resize(photo, size, interpolation=cv2.INTER_AREA)
 
 
 def estimate(photo: np.ndarray) -> Scene:
