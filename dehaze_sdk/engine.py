@@ -185,11 +185,10 @@ class DehazeEngine:
 
     def _infer(self, bgr: np.ndarray, out: np.ndarray) -> None:
         height, width = bgr.shape[:2]
-        below, right = (max(0, self.spec.min_side - side) for side in (height, width))
-        if not (below or right):
+        padded = frames.pad_to(bgr, self.spec.min_side, self.spec.min_side)
+        if padded is bgr:
             self._backend.infer(bgr[None], out[None])
             return
-        padded = cv2.copyMakeBorder(bgr, 0, below, 0, right, cv2.BORDER_REFLECT_101)
         self._backend.infer(padded[None], padded[None])
         out[:] = padded[:height, :width]
 

@@ -83,6 +83,14 @@ def to_uint8(image: np.ndarray) -> np.ndarray:
     return cv2.convertScaleAbs(image, alpha=255 / full_scale(image.dtype))
 
 
+def pad_to(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Reflect the right and bottom out to at least this size. A large enough image is returned."""
+    below, right = max(0, height - image.shape[0]), max(0, width - image.shape[1])
+    if not (below or right):
+        return image
+    return cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REFLECT_101)
+
+
 def is_pil(image: Any) -> bool:
     pil = sys.modules.get("PIL.Image")  # nobody holds a PIL image without having imported this
     return pil is not None and isinstance(image, pil.Image)

@@ -10,6 +10,7 @@ from dehaze_sdk import probes
 from dehaze_sdk.artefact import Artefact
 from dehaze_sdk.backends.base import HostBackend
 from dehaze_sdk.concurrency import cores
+from dehaze_sdk.frames import pad_to
 from dehaze_sdk.jit import target
 from dehaze_sdk.jit.fields import Unsupported
 from dehaze_sdk.jit.lowering import lower
@@ -47,13 +48,11 @@ class LlvmBackend(HostBackend):
 
     def _execute(self, tensor: np.ndarray) -> np.ndarray:
         height, width = tensor.shape[1:3]
-        below, right = (-side % self._multiple for side in (height, width))
+        size = [side + -side % self._multiple for side in (width, height)]
         program, results = self._program, np.empty_like(tensor)
-        program.resize(width + right, height + below)
+        program.resize(*size)
         for frame, result in zip(tensor, results, strict=True):
-            if below or right:
-                frame = cv2.copyMakeBorder(frame, 0, below, 0, right, cv2.BORDER_REFLECT_101)
-            cv2.cvtColor(frame, cv2.COLOR_BGR2RGBA, program.source)
+            cv2.cvtColor(pad_to(frame, *size), cv2.COLOR_BGR2RGBA, program.source)
             program.run()
             cv2.cvtColor(program.result[:height, :width], cv2.COLOR_RGBA2BGR, result)
         return results

@@ -8,6 +8,7 @@ import torch
 
 from dehaze_export.framing import Framed
 from dehaze_export.models import Network
+from dehaze_sdk.frames import pad_to
 from dehaze_sdk.metrics import psnr
 from dehaze_sdk.pairs import Pair
 
@@ -20,8 +21,7 @@ def mean_psnr(network: Network, pairs: Sequence[Pair], device: torch.device) -> 
     for pair in pairs:
         hazy, clear = (cv2.cvtColor(_centre(image), cv2.COLOR_RGB2BGR) for image in pair.read())
         height, width = hazy.shape[:2]
-        below, right = (max(0, network.min_side - side) for side in (height, width))
-        result = framed.run(cv2.copyMakeBorder(hazy, 0, below, 0, right, cv2.BORDER_REFLECT_101))
+        result = framed.run(pad_to(hazy, network.min_side, network.min_side))
         scores.append(psnr(result[:height, :width], clear))
     return float(np.mean(scores))
 
