@@ -29,7 +29,7 @@ def test_mapped_photos_make_the_same_batches_and_are_decoded_once(
     expected = [plain[step] for step in range(4)]
     reads, read = [], Pair.read
     monkeypatch.setattr(Pair, "read", lambda pair: reads.append(pair) or read(pair))
-    with decoded.within(tmp_path) as photos:
+    with decoded.Decoded(tmp_path) as photos:
         for step in range(4):  # each as a new worker would
             batch = Batches(pairs, stage, [0], photos.read)[step]
             assert all(map(torch.equal, batch, expected[step]))
@@ -52,7 +52,7 @@ def test_pairs_past_a_limit_are_read_all_the_same(limit, mapped, data, tmp_path,
         monkeypatch.setattr(decoded.shutil, "disk_usage", usage)
     else:
         monkeypatch.setattr(np, "save", fail)
-    with decoded.within(tmp_path) as photos:
+    with decoded.Decoded(tmp_path) as photos:
         for pair in find_pairs([data]) * 2:
             assert np.array_equal(photos.read(pair), pair.read())
         assert len(list(photos.folder.iterdir())) == mapped
@@ -60,10 +60,10 @@ def test_pairs_past_a_limit_are_read_all_the_same(limit, mapped, data, tmp_path,
 
 def test_what_a_killed_run_left_is_not_trusted(tmp_path):
     (pair,) = find_pairs([write_pairs(tmp_path / "data", 1, SIZE)])
-    with decoded.within(tmp_path) as killed:
+    with decoded.Decoded(tmp_path) as killed:
         killed.read(pair)
         cv2.imwrite(str(pair.hazy), np.full((*SIZE[::-1], 3), 7, np.uint8))
-        with decoded.within(tmp_path) as resumed:
+        with decoded.Decoded(tmp_path) as resumed:
             assert (resumed.read(pair)[0] == 7).all()
 
 

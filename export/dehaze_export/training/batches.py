@@ -172,7 +172,7 @@ class Batches(Dataset[tuple[Tensor, ...]]):
         return camera.resave(hazy, rng) if resaved else hazy
 
     def _plume(self, pair: Pair) -> haze.Plume:
-        return self._remember((pair, "plume"), lambda: haze.measure(*self.read(pair)))
+        return self._remember((pair, "plume"), lambda: haze.measure(*self._whole(pair)))
 
     def _synthetic(
         self, kind: str, rng: Rng, scene: scenes.Scene | None = None

@@ -7,8 +7,8 @@ costs only the rows of its patch, and every worker shares it.
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +24,15 @@ MAX_BYTES = 16 << 30
 
 
 class Decoded:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / ".decoded-photos"
+
+    def __enter__(self) -> "Decoded":
+        self.__exit__()  # a killed run's photos may have changed since it left its copies
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def read(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
         """Like `pair.read()`, but a large clear photo comes shrunk, as training uses it."""
@@ -54,14 +61,3 @@ def _mapped(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
     except OSError:
         return None
     return images[0], images[-1]
-
-
-@contextmanager
-def within(run_folder: Path) -> Iterator[Decoded]:
-    """What a killed run left is removed too, because its photos may have changed since."""
-    folder = run_folder / ".decoded-photos"
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        yield Decoded(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

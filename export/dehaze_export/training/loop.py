@@ -17,9 +17,10 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import decoded, recipes, sources, state
+from dehaze_export.training import recipes, sources, state
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
+from dehaze_export.training.decoded import Decoded
 from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer, rate_at
 from dehaze_export.training.validation import mean_psnr
@@ -56,9 +57,8 @@ def train(
 ) -> Path:
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
+    _check_numbers(options)
     found, validation = find_pairs(data), find_pairs(options.validation)
-    if not 0 <= options.seed < 2**64:
-        raise DehazeError(f"--seed is {options.seed}. Give a number from 0 to 2^64 - 1.")
     if not found:
         raise DehazeError("There is no training data. Name a folder with --data.")
     pairs = sources.hold_out(found, data, options.validation)
@@ -73,13 +73,22 @@ def train(
         run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
         if run.rank == 0:
             make_writable(run.folder, "Choose another --output-dir.")
-        run.read = stack.enter_context(decoded.within(run.folder)).read
+        stack.enter_context(run.decoded)
         share = slice(run.rank, None, run.processes)
         sources.read_through(validation[share])
         if not run.step:
-            sources.read_through(pairs[share], run.read)
+            sources.read_through(pairs[share], run.decoded.read)
         run.fit(validation)
         return run.weights_path
+
+
+def _check_numbers(options: TrainOptions) -> None:
+    for name in ("steps", "batch", "rate", "minutes"):
+        value = getattr(options, name)
+        if value is not None and not value > 0:
+            raise DehazeError(f"--{name} is {value}. Give a number above zero.")
+    if not 0 <= options.seed < 2**64:
+        raise DehazeError(f"--seed is {options.seed}. Give a number from 0 to 2^64 - 1.")
 
 
 def _starting_network(model: str, options: TrainOptions) -> Network:
@@ -95,10 +104,6 @@ def _starting_network(model: str, options: TrainOptions) -> Network:
 
 
 def _fit_recipe(model: str, options: TrainOptions) -> list[recipes.Stage]:
-    for name in ("steps", "batch", "rate", "minutes"):
-        value = getattr(options, name)
-        if value is not None and not value > 0:
-            raise DehazeError(f"--{name} is {value}. Give a number above zero.")
     stages = recipes.get(options.recipe, model)
     if options.weights is not None and options.recipe == "default":
         stages = (replace(stages[-1], rate=FINE_TUNING_RATE),)
@@ -125,7 +130,7 @@ class _Run:
         self.stages = _fit_recipe(self.network.name, options)
         self.steps = sum(stage.steps for stage in self.stages)
         self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
-        self.read: decoded.Reader = Pair.read
+        self.decoded = Decoded(folder)
         self.weights_path = folder / f"{self.network.name}.safetensors"
         self.rank = dist.get_rank() if dist.is_initialized() else 0
         self.processes = dist.get_world_size() if dist.is_initialized() else 1
@@ -192,7 +197,7 @@ class _Run:
                 self.optimizer = Optimizer(self.network, stage.optimizer)
             objective = Objective(stage.losses, self.options.features).to(self.device)
             for batch in DataLoader(
-                Batches(self.pairs, stage, (self.options.seed, self.rank), self.read),
+                Batches(self.pairs, stage, (self.options.seed, self.rank), self.decoded.read),
                 batch_size=None,
                 sampler=range(self.step, self.steps),
                 num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dehaze_export.training.decoded import Reader
-from dehaze_sdk.concurrency import cores, ordered_map
+from dehaze_sdk.concurrency import ordered_map, photo_workers
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
 from dehaze_sdk.pairs import Pair, find_pairs
@@ -29,6 +29,6 @@ def hold_out(
 def read_through(pairs: Sequence[Pair], read: Reader = Pair.read) -> None:
     """Find a broken file now. Random draws could take hours to reach it."""
     with progress_bar() as bar:
-        images = ordered_map(read, pairs, min(cores(), 8))
+        images = ordered_map(read, pairs, photo_workers())
         for _ in bar.track(images, len(pairs), description="Reading the photos"):
             pass
