@@ -1,5 +1,6 @@
 """The `dehaze-export` and `dehaze-train` commands."""
 
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Sequence
@@ -78,4 +79,5 @@ def _train(arguments: Namespace) -> None:
     options = {name: value for name, value in vars(arguments).items() if value is not None}
     model, data, folder = options.pop("model"), options.pop("data"), options.pop("output_dir", None)
     weights = train(model, data, folder, TrainOptions(**options))
-    print(f"Wrote {weights}\nNext: dehaze-export --weights {shlex.quote(str(weights))}")
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, only the first process writes
+        print(f"Wrote {weights}\nNext: dehaze-export --weights {shlex.quote(str(weights))}")

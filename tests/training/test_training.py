@@ -113,19 +113,19 @@ def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):
     script = tmp_path / "run.py"
     script.write_text(f"""
 import os
-from dehaze_export import checkpoints
-from dehaze_export.models import build
+from dehaze_export import checkpoints, cli
 from dehaze_export.training import loop
 fit = loop._Run.fit
 def fit_and_keep(run, validation):
     fit(run, validation)
     checkpoints.save(run.network, run.folder / os.environ["RANK"])
 loop._Run.fit = fit_and_keep
-loop.train("rranet", [{str(data)!r}], "out", loop.TrainOptions(batch=1, minutes=0.04))
+assert not cli.train_main(["--data={data}", "--output-dir=out", "--batch=1", "--minutes=0.04"])
 """)
     launch = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d"
     launch += " --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
-    python(*launch.split(), script, cwd=tmp_path, env=environment(GLOO_SOCKET_IFNAME="lo"))
+    said = python(*launch.split(), script, cwd=tmp_path, env=environment(GLOO_SOCKET_IFNAME="lo"))
+    assert said.count("Wrote") == 1
     first, second = (checkpoints.load(tmp_path / "out" / rank) for rank in "01")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     assert first.tail.weight.abs().max() > 0
