@@ -16,8 +16,7 @@ SCRATCH_PREFIX = ".dehaze-"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden scratch path beside `path`, and move it into place on success."""
-    if path.exists() and not path.is_file():
-        raise DehazeError(f"{path} is not a plain file. Choose another output.")
+    _refuse_special(path)
     scratch = path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,6 +30,18 @@ def atomic(path: Path) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}. "
             "Check the folder, its permissions and the free space."
         ) from error
+
+
+def check_writable(path: Path) -> None:
+    """Fail now where `atomic(path)` would fail later. Nothing is created."""
+    _refuse_special(path)
+    nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+    make_writable(nearest, "Choose another output.")
+
+
+def _refuse_special(path: Path) -> None:
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (pathlib's can raise)
+        raise DehazeError(f"{path} is not a plain file. Choose another output.")
 
 
 def write_atomic(path: Path, data: bytes) -> None:

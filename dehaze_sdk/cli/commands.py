@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dehaze_sdk import machine, media
 from dehaze_sdk.benchmark import benchmark
-from dehaze_sdk.cli import tables
+from dehaze_sdk.cli import reports, tables
 from dehaze_sdk.doctor import examine
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError, require
@@ -82,6 +82,7 @@ def _run_live(args: Namespace, options: media.JobOptions) -> int:
 
 def _benchmark(args: Namespace) -> None:
     size = parse_size(args.size)
+    reports.check(args.json, model=args.model)
     with tempfile.TemporaryDirectory() as scratch:
         if args.random_weights:
             export = require("dehaze_export", "export").export
@@ -89,28 +90,29 @@ def _benchmark(args: Namespace) -> None:
             args.model = exported.files["onnx"]
         with _engine(args) as engine:
             result = benchmark(engine, size, args.seconds)
-    tables.print_benchmark(result)
-    if args.json:
-        write_atomic(args.json, json.dumps(result, indent=1).encode())
+    try:
+        tables.print_benchmark(result)
+    finally:  # the reader of a pipe may have left
+        if args.json:
+            write_atomic(args.json, json.dumps(result, indent=1).encode())
 
 
 def _evaluate(args: Namespace) -> None:
     if args.sheet:
         photos.format_of(args.sheet)
-        if args.sheet.resolve().is_relative_to(args.folder.resolve()):
-            raise DehazeError(
-                f"{args.sheet} would join the photos being scored. Save it elsewhere."
-            )
+    reports.check(args.json, args.csv, args.sheet, model=args.model, photos=args.folder)
     with _engine(args) as engine:
         evaluation = evaluate(engine, args.folder)
-    tables.print_evaluation(evaluation)
-    for path, save in (
-        (args.json, evaluation.save_json),
-        (args.csv, evaluation.save_csv),
-        (args.sheet, evaluation.save_sheet),
-    ):
-        if path:
-            save(path)
+    try:
+        tables.print_evaluation(evaluation)
+    finally:  # the reader of a pipe may have left
+        for path, save in (
+            (args.json, evaluation.save_json),
+            (args.csv, evaluation.save_csv),
+            (args.sheet, evaluation.save_sheet),
+        ):
+            if path:
+                save(path)
 
 
 def _doctor(_: Namespace) -> int:

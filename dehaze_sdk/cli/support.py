@@ -1,6 +1,7 @@
 """What the three commands share."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 
@@ -22,7 +23,13 @@ def execute(
     """Exit with 1 and one line for an error that the user can fix, and 130 for Ctrl-C."""
     arguments = parser.parse_args(argv)
     try:
-        return command(arguments) or 0
+        status = command(arguments) or 0
+        print(end="", flush=True)  # a closed pipe fails here, and not as Python exits
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print("error: A pipe closed before the end. Send the output to a file.", file=sys.stderr)
+        return 1
     except DehazeError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
