@@ -20,7 +20,7 @@ from dehaze_sdk.jit.target import Target
 
 Function = Callable[[int, int], int]  # it runs without the interpreter's lock
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_loaded: dict[str, tuple[Function, Any]] = {}  # each with the engine that owns its code
+_loaded: dict[str, Function] = {}
 _lock = threading.Lock()
 
 
@@ -33,8 +33,10 @@ def compiled(plan: Plan) -> Function:
             )
             engine.add_object_file(binding.ObjectFileRef.from_data(_machine_code(plan, name)))
             engine.finalize_object()
-            _loaded[name] = _PROTOTYPE(engine.get_function_address(name)), engine
-        return _loaded[name][0]
+            function: Any = _PROTOTYPE(engine.get_function_address(name))
+            function.engine = engine  # it owns the code, which must last while a thread can call it
+            _loaded[name] = function
+        return _loaded[name]
 
 
 @functools.cache

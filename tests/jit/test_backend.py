@@ -120,3 +120,18 @@ for delay in range(1, 20):
 print("sound")
 """
     assert python("-c", script).strip() == "sound"
+
+
+def test_a_kernel_keeps_its_machine_code_alive():
+    """A helper thread can still be in a kernel after the frame is done."""
+    script = """
+import gc
+from dehaze_sdk import DehazeEngine, probes
+from dehaze_sdk.jit import compiler
+engine, frame = DehazeEngine(backend="llvm"), probes.sample((200, 150))
+first = engine.run(frame)
+compiler._loaded.clear()
+gc.collect()
+print((engine.run(frame) == first).all())
+"""
+    assert python("-c", script).strip() == "True"
