@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from dehaze_sdk.jit.fields import Field, Kernel
-from dehaze_sdk.jit.layout import GROUP, PLANE, SPOTS, Block, Layout, Scope, Spot
+from dehaze_sdk.jit.layout import Block, Layout, Scope, Spot
 from dehaze_sdk.jit.vectors import INTS, LANES, Index, Memory, Value
 from dehaze_sdk.jit.windows import Window
 from dehaze_sdk.jit.words import Words, multiply
@@ -23,7 +23,8 @@ class Direct(ABC):
     def __init__(self, layout: Layout, kernel: Kernel, words: Words, packed: np.ndarray) -> None:
         """`packed` has a row of words for each output, in the order that `_sum` reads them."""
         self.kernel, self.words, self._each = kernel, words, packed[0].size
-        self._weights = layout.constant(in_groups(packed, GROUP))
+        self._group = layout.target.group
+        self._weights = layout.constant(in_groups(packed, self._group))
         self._bias = layout.constant(kernel.bias)
         self._steps = None if kernel.steps is None else layout.constant(kernel.steps)
 
@@ -31,13 +32,9 @@ class Direct(ABC):
         biases = [(scope.constants + channel + (self._bias + n)).spread() for n in range(count)]
         starts = biases if self._steps is None else [scope.code.constant(0, INTS)] * count
         weights = scope.constants + (channel * self._each + self._weights)
-        block: Block = [[] for _ in range(count)]
-        together = scope.target.accumulators // GROUP
-        for first in range(0, SPOTS, together):
-            sums = [start for start in starts for _ in range(together)]
-            self._sum(scope, sums, spots, range(first, first + together), weights, channel)
-            for n in range(count):
-                block[n] += sums[n * together : (n + 1) * together]
+        sums = [start for start in starts for _ in spots]
+        self._sum(scope, sums, spots, weights, channel)
+        block = [sums[at : at + len(spots)] for at in range(0, len(sums), len(spots))]
         if self._steps is not None:
             for n, bias in enumerate(biases):
                 step = (scope.constants + channel + (self._steps + n)).spread()
@@ -50,7 +47,6 @@ class Direct(ABC):
         scope: Scope,
         sums: list[Value],
         spots: Sequence[Spot],
-        chosen: range,
         weights: Memory,
         channel: Index,
     ) -> None: ...
@@ -64,21 +60,21 @@ class Pointwise(Direct):
         parts = np.split(field.detail.weight[:, :, 0, 0], ends[:-1], 1)
         packed = [words.pack_array(part) for part in parts]
         super().__init__(layout, field.detail, words, np.hstack(packed))
-        self.operands = [layout.scratch(part.shape[1] * PLANE) for part in packed]
+        self._plane = layout.plane
+        self.operands = [layout.scratch(part.shape[1] * layout.plane) for part in packed]
 
     def _sum(
         self,
         scope: Scope,
         sums: list[Value],
         spots: Sequence[Spot],
-        chosen: range,
         weights: Memory,
         channel: Index,
     ) -> None:
         for word in scope.code.range(0, self._each, carry=sums):
-            plane = scope.scratch + (word * PLANE + self.operands[0])
-            operands = [plane + spot * LANES for spot in chosen]
-            multiply(self.words, sums, operands, weights + word * GROUP)
+            plane = scope.scratch + (word * self._plane + self.operands[0])
+            operands = [plane + spot * LANES for spot in range(len(spots))]
+            multiply(self.words, sums, operands, weights + word * self._group)
 
 
 class Spatial(Direct):
@@ -89,21 +85,16 @@ class Spatial(Direct):
     def _pack(self, kernel: Kernel, words: Words) -> np.ndarray:
         return words.pack_array(kernel.weight.transpose(0, 2, 3, 1)).transpose(0, 1, 3, 2)
 
-    def _taps(
-        self, scope: Scope, spots: Sequence[Spot], chosen: range, y: Value
-    ) -> list[list[Memory]]:
+    def _taps(self, scope: Scope, spots: Sequence[Spot], y: Value) -> list[list[Memory]]:
         """For each tap of the kernel's row `y`, where each spot's first word lies."""
         kernel, window = self.kernel, self.window
         inset = window.margin - kernel.margin
         down = y * kernel.dilation + inset
-        rows = {
-            spots[n].row: window.row(scope, spots[n].row * kernel.stride + down) for n in chosen
-        }
+        rows = {spot.row: window.row(scope, spot.row * kernel.stride + down) for spot in spots}
         return [
             [
-                rows[spots[n].row]
-                + (window.offset(inset + x * kernel.dilation) + spots[n].across * LANES)
-                for n in chosen
+                rows[spot.row] + (window.offset(inset + x * kernel.dilation) + spot.across * LANES)
+                for spot in spots
             ]
             for x in range(kernel.side)
         ]
@@ -113,18 +104,19 @@ class Spatial(Direct):
         scope: Scope,
         sums: list[Value],
         spots: Sequence[Spot],
-        chosen: range,
         weights: Memory,
         channel: Index,
     ) -> None:
         side, window = self.kernel.side, self.window
         for y in scope.code.range(0, side, carry=sums):
-            taps = self._taps(scope, spots, chosen, y)
+            taps = self._taps(scope, spots, y)
             for word in scope.code.range(0, window.count, carry=sums):
-                line = weights + (y * window.count + word) * (side * GROUP)
+                line = weights + (y * window.count + word) * (side * self._group)
                 along = word * window.word_words
                 for x, tap in enumerate(taps):
-                    multiply(self.words, sums, [spot + along for spot in tap], line + x * GROUP)
+                    multiply(
+                        self.words, sums, [spot + along for spot in tap], line + x * self._group
+                    )
 
 
 class Depthwise(Spatial):
@@ -139,18 +131,17 @@ class Depthwise(Spatial):
         scope: Scope,
         sums: list[Value],
         spots: Sequence[Spot],
-        chosen: range,
         weights: Memory,
         channel: Index,
     ) -> None:
         side, window, per_word = self.kernel.side, self.window, self.words.channels
-        share = per_word * len(chosen)  # the sums that read one word
+        share = per_word * len(spots)  # the sums that read one word
         for y in scope.code.range(0, side, carry=sums):
-            line = weights + y * (side * GROUP)
-            for x, tap in enumerate(self._taps(scope, spots, chosen, y)):
+            line = weights + y * (side * self._group)
+            for x, tap in enumerate(self._taps(scope, spots, y)):
                 for word, start in enumerate(range(0, len(sums), share)):
                     along = (channel // per_word + word) * window.word_words
                     part = sums[start : start + share]
-                    own = line + (x * GROUP + word * per_word)
+                    own = line + (x * self._group + word * per_word)
                     multiply(self.words, part, [spot + along for spot in tap], own)
                     sums[start : start + share] = part

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from dehaze_sdk.jit.layout import SPOTS, Placed, Scope, Spot, Tensor
+from dehaze_sdk.jit.layout import Placed, Scope, Spot, Tensor
 from dehaze_sdk.jit.plan import Plan
 from dehaze_sdk.jit.pointwise import SpotWriter
 from dehaze_sdk.jit.vectors import INDEX, INTS, LANES, Code, Memory, Value
@@ -62,13 +62,17 @@ def write(plan: Plan, name: str) -> str:
 def _write_step(
     plan: Plan, scope: Scope, top: Value, column: Value, size: tuple[Value, Value], sums: Memory
 ) -> None:
-    code, (width, height), together = scope.code, size, SPOTS // plan.vectors
+    code, (width, height) = scope.code, size
+    across = min(plan.target.spots, plan.vectors)
+    together = plan.target.spots // across
     lanes = code.constant(list(range(LANES)), INTS)
     for first in code.range(top, (top + plan.rows).at_most(height), together):
         rows = [first + down for down in range(together)]
-        spots = [Spot(row, column + n, n) for row in rows for n in range(plan.vectors)]
-        inside = [
-            lanes < (spot.row < height).choose(width - spot.column * LANES, 0).spread()
-            for spot in spots
-        ]
-        SpotWriter(plan, scope, spots, inside, sums).write()
+        for left in [0] if across == plan.vectors else code.range(0, plan.vectors, across):
+            places = [left + n for n in range(across)]
+            spots = [Spot(row, column + place, place) for row in rows for place in places]
+            inside = [
+                lanes < (spot.row < height).choose(width - spot.column * LANES, 0).spread()
+                for spot in spots
+            ]
+            SpotWriter(plan, scope, spots, inside, sums).write()

@@ -10,9 +10,6 @@ from dehaze_sdk.jit.target import Target
 from dehaze_sdk.jit.vectors import INDEX, LANES, Code, Index, Memory, Value
 from dehaze_sdk.jit.words import BF16, BYTES, FP32, Words
 
-SPOTS = 4  # vectors that are worked out together
-GROUP = 4  # channels that are worked out together
-PLANE = SPOTS * LANES  # words that one channel of them takes
 _NARROW = 8  # fewer channels than this stay in FP32, which costs little
 
 Block = list[list[Value]]  # by channel, then by spot
@@ -56,7 +53,9 @@ class Tensor:
 class Layout:
     """Hands out offsets, in words, while a kernel is planned."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.plane = target.spots * LANES  # the words that one channel takes in scratch
         self._constants: list[np.ndarray] = [np.zeros(0, np.uint32)]
         self.scratch_words = 0
         self.tensors: list[Field] = []
@@ -95,4 +94,4 @@ class Spot(NamedTuple):
 
     row: Value
     column: Value  # in the frame, counted in vectors
-    across: int  # the same, in the strip
+    across: Index  # the same, in the strip

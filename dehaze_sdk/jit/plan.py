@@ -8,7 +8,7 @@ import numpy as np
 from dehaze_sdk.jit import winograd
 from dehaze_sdk.jit.convolutions import Depthwise, Direct, Pointwise, Spatial
 from dehaze_sdk.jit.fields import Field
-from dehaze_sdk.jit.layout import PLANE, SPOTS, Layout, words_for
+from dehaze_sdk.jit.layout import Layout, words_for
 from dehaze_sdk.jit.schedule import Pass
 from dehaze_sdk.jit.target import Target
 from dehaze_sdk.jit.vectors import LANES
@@ -25,14 +25,14 @@ class Plan:
     """
 
     def __init__(self, work: Pass, target: Target) -> None:
-        self.work, self.target, self.layout = work, target, Layout()
+        self.work, self.target, self.layout = work, target, Layout(target)
         self.readers: dict[Field, list[Field]] = defaultdict(list)
         for field in work.fields:
             for source in () if field.reads_neighbours else field.inputs:
                 self.readers[source].append(field)
         self._members = set(work.fields)
         self.fields = [field for field in self.readers if field not in self._members] + work.fields
-        self.rows, self.vectors = 2, SPOTS // 2
+        self.rows, self.vectors = 2, 2
         self.windows: list[tuple[Window, int]] = []  # each with the stride of its readers
         self.convolutions: dict[Field, Direct] = {}
         self.winograd: dict[Field, winograd.Winograd] = {}
@@ -85,7 +85,7 @@ class Plan:
             self.windows.append((window, stride))
             for field in fields:
                 if is_tiled:
-                    self.winograd[field] = winograd.Winograd(layout, field.detail, window, target)
+                    self.winograd[field] = winograd.Winograd(layout, field.detail, window)
                 else:
                     kind = Depthwise if field.detail.depthwise else Spatial
                     self.convolutions[field] = kind(layout, field.detail, window)
@@ -111,7 +111,7 @@ class Plan:
             self.roots.append(field)
         is_max = field.op == "max" and not loaded
         if is_max or out_of_step or (is_root and plain and not loaded):
-            self.buffers[field] = layout.scratch(field.channels * PLANE)
+            self.buffers[field] = layout.scratch(field.channels * layout.plane)
 
     def signature(self) -> str:
         """Equal for passes that differ only in their weights, and so can share their code."""

@@ -1,4 +1,4 @@
-"""Writing the code for four vectors of pixels, through every field of a pass."""
+"""Writing the code for a few vectors of pixels, through every field of a pass."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import reduce
 from dehaze_sdk.jit import activations
 from dehaze_sdk.jit.convolutions import Pointwise
 from dehaze_sdk.jit.fields import Field
-from dehaze_sdk.jit.layout import GROUP, PLANE, SPOTS, Block, Scope, Spot, words_for
+from dehaze_sdk.jit.layout import Block, Scope, Spot, words_for
 from dehaze_sdk.jit.plan import Plan
 from dehaze_sdk.jit.vectors import INTS, LANES, Index, Memory, Value
 from dehaze_sdk.jit.words import Words
@@ -23,6 +23,7 @@ class SpotWriter:
         sums: Memory,
     ) -> None:
         self.plan, self.scope, self.spots, self.inside, self.sums = plan, scope, spots, inside, sums
+        self._plane = plan.layout.plane
         self._buffered: set[Field] = set()
 
     def write(self) -> None:
@@ -32,15 +33,17 @@ class SpotWriter:
                 continue
             maxima = [reader for reader in self.plan.readers[field] if reader.op == "max"]
             for reader in maxima:
-                self._put(self._buffer(reader, 0), [[self.scope.code.constant(-3e38)] * SPOTS])
+                least = [self.scope.code.constant(-3e38)] * len(self.spots)
+                self._put(self._buffer(reader, 0), [least])
             for channel, count in self._groups(field.channels):
                 self._feed(field, channel, self._block(field, channel, count))
             self._buffered |= {field, *maxima} & self.plan.buffers.keys()
 
     def _groups(self, channels: int) -> Iterator[tuple[Index, int]]:
-        whole = channels - channels % GROUP
+        group = self.plan.target.group
+        whole = channels - channels % group
         if whole:
-            yield from ((channel, GROUP) for channel in self.scope.code.range(0, whole, GROUP))
+            yield from ((channel, group) for channel in self.scope.code.range(0, whole, group))
         if whole < channels:
             yield whole, channels - whole
 
@@ -67,7 +70,7 @@ class SpotWriter:
                 places = zip(reader.inputs, layer.operands, strict=True)
                 for place in [place for source, place in places if source is field]:
                     for word, packed in _pack(layer.words, channel, block):
-                        self._put(scope.scratch + (word * PLANE + place), [packed])
+                        self._put(scope.scratch + (word * self._plane + place), [packed])
 
     def _block(self, field: Field, channel: Index, count: int) -> Block:
         """Return `count` channels of a field, from wherever they are cheapest."""
@@ -91,7 +94,7 @@ class SpotWriter:
             return plan.convolutions[field].block(scope, self.spots, channel, count)
         if field.op == "uniform":
             start = scope.constants + (channel + plan.offsets[field])
-            return [[(start + n).spread()] * SPOTS for n in range(count)]
+            return [[(start + n).spread()] * len(self.spots) for n in range(count)]
         if field.op == "slice":
             return self._block(field.inputs[0], channel + field.detail, count)
         # A convolution goes first, since it needs the registers.
@@ -151,18 +154,18 @@ class SpotWriter:
         return [self.scope.tensors[field].at(spot.row, spot.column) for spot in self.spots]
 
     def _buffer(self, field: Field, channel: Index) -> Memory:
-        return self.scope.scratch + (channel * PLANE + self.plan.buffers[field])
+        return self.scope.scratch + (channel * self._plane + self.plan.buffers[field])
 
     def _get(self, start: Memory, count: int) -> Block:
         return [
-            [(start + (n * PLANE + spot * LANES)).load() for spot in range(SPOTS)]
+            [(start + (n * self._plane + spot * LANES)).load() for spot in range(len(self.spots))]
             for n in range(count)
         ]
 
     def _put(self, start: Memory, block: Block) -> None:
         for n, values in enumerate(block):
             for spot, value in enumerate(values):
-                (start + (n * PLANE + spot * LANES)).store(value)
+                (start + (n * self._plane + spot * LANES)).store(value)
 
 
 def _pack(words: Words, channel: Index, block: Block) -> Iterator[tuple[Index, list[Value]]]:

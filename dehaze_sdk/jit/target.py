@@ -18,9 +18,14 @@ class Target:
         return "avx512bw" in self.features
 
     @property
-    def accumulators(self) -> int:
-        """How many running sums of 16 lanes fill half the registers."""
-        return 16 if self.wide else 4
+    def spots(self) -> int:
+        """Vectors that are worked out together. In AVX2 each takes two of only 16 registers."""
+        return 4 if self.wide else 1
+
+    @property
+    def group(self) -> int:
+        """Channels that are worked out together. Their sums at every spot stay in registers."""
+        return 4 if self.wide else 6
 
     @property
     def has_short_products(self) -> bool:

@@ -8,6 +8,7 @@ need no calibration and cannot overflow.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from dehaze_sdk.jit.words import BYTES, FP32, SHORTS, Words, multiply
 TILE = 6
 STACK = 2  # a step is this many rows of 16 tiles
 _CELLS = TILE * TILE
+_TOGETHER = 8  # outputs that are multiplied, and then interpolated, at a time
 _NEAR, _FAR = 0.625, 1.5  # the points are 0, these on either side, and infinity
 _INPUT_PEAK = 2**15 - 2
 _WEIGHT_SUM = 2**16 - 2  # of one output's magnitudes, so that 31 bits hold any sum
@@ -31,7 +33,7 @@ _WEIGHT_SUM = 2**16 - 2  # of one output's magnitudes, so that 31 bits hold any 
 def suits(field: Field, words: Words) -> bool:
     kernel: Kernel = field.detail
     plain = (kernel.stride, kernel.dilation, kernel.depthwise) == (1, 1, False)
-    wide = all(n >= 16 and n % 8 == 0 for n in kernel.weight.shape[:2])
+    wide = all(n >= 16 and n % _TOGETHER == 0 for n in kernel.weight.shape[:2])
     return plain and wide and kernel.side in (3, 5) and words is not BYTES
 
 
@@ -84,14 +86,13 @@ _GROWTH = np.outer(*[np.abs(evaluate(list(np.eye(TILE)))).sum(1)] * 2).ravel()
 class Winograd:
     """Works out a whole step into scratch, at `results`, as (row, channel, pixel)."""
 
-    def __init__(self, layout: Layout, kernel: Kernel, window: Window, target: Target) -> None:
+    def __init__(self, layout: Layout, kernel: Kernel, window: Window) -> None:
         self.window, self._across, self._outputs = (
             window,
             outputs_across(kernel),
             len(kernel.weight),
         )
         self._words = FP32 if window.words is FP32 else SHORTS
-        self._together = target.accumulators // STACK
         cells = kernel_at_points(kernel.weight)
         if self._words is SHORTS:
             # Channels are scaled by their weights' size, so that each errs as little as it matters.
@@ -105,20 +106,20 @@ class Winograd:
             cells = np.round(cells / steps[..., None])
             self._balance = layout.constant(balance)
             self._steps = layout.constant(steps * _GROWTH / _INPUT_PEAK)
-        self._weights = layout.constant(in_groups(self._words.pack_array(cells), self._together))
+        self._weights = layout.constant(in_groups(self._words.pack_array(cells), _TOGETHER))
         self._bias = layout.constant(kernel.bias)
         # Again one vector more for each cell, to spread them over the cache.
         self._cell_words = (window.count * STACK + 1) * LANES
         self._inputs = layout.scratch(_CELLS * self._cell_words)
         self._rows = layout.scratch(window.rows * TILE * window.words.channels * LANES)
-        self._sums = layout.scratch(self._together * STACK * _CELLS * LANES)
+        self._sums = layout.scratch(_TOGETHER * STACK * _CELLS * LANES)
         self.line = self._across * LANES
         self.results = layout.scratch(STACK * self._across * self._outputs * self.line)
 
     def run(self, scope: Scope, top: Value, column: Value) -> None:
         peak = self._peak(scope, top) if self._words is SHORTS else None
         self._transform_inputs(scope, top, peak)
-        for first in scope.code.range(0, self._outputs, self._together):
+        for first in scope.code.range(0, self._outputs, _TOGETHER):
             self._multiply(scope, first, top, column)
             self._transform_sums(scope, first, peak)
 
@@ -184,24 +185,27 @@ class Winograd:
         code, count = scope.code, self.window.count
         for cell in code.range(0, _CELLS):
             turn, turns = (
-                first // self._together * _CELLS + cell,
-                self._outputs // self._together * _CELLS,
+                first // _TOGETHER * _CELLS + cell,
+                self._outputs // _TOGETHER * _CELLS,
             )
             self.window.prefetch(scope, top, column, turn, turns)
             weights = scope.constants + (
-                (first * _CELLS + cell * self._together) * count + self._weights
+                (first * _CELLS + cell * _TOGETHER) * count + self._weights
             )
             inputs = scope.scratch + (cell * self._cell_words + self._inputs)
-            sums = [code.constant(0, self._words.sums)] * (self._together * STACK)
-            for word in code.range(0, count, carry=sums):
-                operands = [inputs + (word * STACK + level) * LANES for level in range(STACK)]
-                multiply(self._words, sums, operands, weights + word * self._together)
-            for index, total in enumerate(sums):
-                self._sum_at(scope, *divmod(index, STACK), cell).store(total)
+            for outputs, levels in _blocks(scope.target):
+                places = list(product(outputs, levels))
+                sums = [code.constant(0, self._words.sums)] * len(places)
+                for word in code.range(0, count, carry=sums):
+                    operands = [inputs + (word * STACK + level) * LANES for level in levels]
+                    line = weights + word * _TOGETHER
+                    multiply(self._words, sums, operands, line + outputs[0])
+                for place, total in zip(places, sums, strict=True):
+                    self._sum_at(scope, *place, cell).store(total)
 
     def _transform_sums(self, scope: Scope, first: Value, peak: Value | None) -> None:
         code, across = scope.code, self._across
-        for number in code.range(0, self._together):
+        for number in code.range(0, _TOGETHER):
             output = first + number
             bias = (scope.constants + (output + self._bias)).spread()
             for level in code.range(0, STACK):
@@ -217,6 +221,14 @@ class Winograd:
                     for at in range(0, self.line, LANES):
                         lanes = [x % across * LANES + x // across for x in range(at, at + LANES)]
                         (scope.scratch + line + (self.results + at)).store(code.shuffle(row, lanes))
+
+
+def _blocks(target: Target) -> list[tuple[range, range]]:
+    """Split a cell's outputs and levels into blocks whose sums fit in registers."""
+    if target.wide:
+        return [(range(_TOGETHER), range(STACK))]
+    halves = range(_TOGETHER // 2), range(_TOGETHER // 2, _TOGETHER)
+    return [(half, range(level, level + 1)) for half in halves for level in range(STACK)]
 
 
 def _size(weight: np.ndarray, axis: int) -> np.ndarray:
