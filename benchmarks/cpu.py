@@ -46,6 +46,11 @@ def matrix_rate(precision: str) -> float:
     return 8 * 9 * channels**2 * side**2 / measure(request.infer, 1).median_ms / 1e6
 
 
+def _yardstick(precision: str) -> str:
+    """OpenVINO has no INT16."""
+    return "fp32" if precision == "int16" else precision
+
+
 def _peak_memory(model: str | Path, size: Size) -> float:
     DehazeEngine(model, device="cpu").run(probes.sample(size))
     return machine.peak_memory_mb()
@@ -124,7 +129,7 @@ def compare(model: str, size: Size, seconds: float, scratch: Path, results: comm
             extra = {
                 "backend": engine.backend,
                 "precision": engine.precision,
-                "share_of_matrix_rate": rate / matrix_rate(engine.precision),
+                "share_of_matrix_rate": rate / matrix_rate(_yardstick(engine.precision)),
             }
         if row == "ours":
             extra["peak_mb"] = peak_memory(artefacts[row][0], size)
@@ -153,7 +158,7 @@ def main() -> None:
         for case in args.cases:
             model, size = case.split(":")
             compare(model, parse_size(size), args.seconds, Path(scratch), results)
-    for precision in sorted({row["precision"] for row in results.rows if "precision" in row}):
+    for precision in sorted({_yardstick(r["precision"]) for r in results.rows if "precision" in r}):
         results.add(row="matrix rate", precision=precision, gmac_per_s=matrix_rate(precision))
 
 

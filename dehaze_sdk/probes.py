@@ -34,13 +34,18 @@ def frames(size: Size = PROBE_SIZE) -> dict[str, np.ndarray]:
     }
 
 
+def thickened(frame: np.ndarray) -> np.ndarray:
+    """The frame behind dense, bluish smoke."""
+    return frame // 4 + np.array([160, 148, 140], np.uint8)
+
+
 def _answer(run: Run, thick: bool) -> np.ndarray:
     """The known frames are computed, so that stored answers outlive any change of sample photo."""
     y, x = np.mgrid[: PROBE_SIZE[1], : PROBE_SIZE[0]]
     scene = np.dstack([x * y % 97, (x // 5 + y // 7) % 2 * 90, (3 * x + y) % 120])
     frame = (scene * (y[..., None] + 40) // 140 + 170 - y[..., None]).astype(np.uint8)
     if thick:  # a model may take the other for clear, and then doing nothing would pass
-        frame = frame // 4 + np.array([160, 148, 140], np.uint8)
+        frame = thickened(frame)
     return cv2.resize(run(frame), _GRID, interpolation=cv2.INTER_AREA).ravel()
 
 

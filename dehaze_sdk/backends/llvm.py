@@ -15,6 +15,9 @@ from dehaze_sdk.jit import target
 from dehaze_sdk.jit.fields import Unsupported
 from dehaze_sdk.jit.lowering import lower
 from dehaze_sdk.jit.program import Program
+from dehaze_sdk.metrics import psnr
+
+_INT16_DB = 58  # the least PSNR against FP32 at which "auto" takes INT16
 
 
 class LlvmBackend(HostBackend):
@@ -29,9 +32,12 @@ class LlvmBackend(HostBackend):
         bf16 = cpu.has_short_products and (self.spec.bf16 or precision == "bf16")
         self.precision = self._choose_precision(cpu, precision, bf16)
         # An INT8 graph says which convolutions are INT8. The rest are as they would be without.
-        rest = "bf16" if bf16 and self.precision != "fp32" else "fp32"
-        self._program = Program(lower(artefact.data), replace(cpu, precision=rest), cores())
+        rest = self.precision if self.precision != "int8" else "bf16" if bf16 else "fp32"
+        graph = lower(artefact.data)
+        self._program = Program(graph, replace(cpu, precision=rest), cores())
         self._multiple = math.lcm(self.spec.multiple, self._program.multiple)
+        if precision == "auto" and self.precision == "fp32" and cpu.has_int16:
+            self._prefer(Program(graph, replace(cpu, precision="int16"), cores()))
         # Code that is written for the CPU at hand has to prove itself on it.
         probes.check_reference(
             lambda frame: self._execute(frame[None])[0], self.spec, "The llvm backend"
@@ -41,10 +47,21 @@ class LlvmBackend(HostBackend):
         if self.spec.precision == "int8":
             possible = ["int8"] * cpu.has_short_products
         else:
-            possible = ["bf16"] * bf16 + ["fp32"]
+            possible = ["bf16"] * bf16 + ["fp32"] + ["int16"] * cpu.has_int16
         if not possible or asked not in ("auto", *possible):
             raise Unsupported(f"{asked} precision is not possible for it on this CPU")
         return possible[0] if asked == "auto" else asked
+
+    def _prefer(self, faster: Program) -> None:
+        """Channels share a scale in INT16, which some weights do not bear. Those stay in FP32."""
+        photo = probes.sample((64, 48))
+        frames = np.stack([photo, probes.thickened(photo)])  # removing smoke magnifies errors
+        expected, spare = self._execute(frames), self._program
+        self._program = faster
+        if min(map(psnr, self._execute(frames), expected)) < _INT16_DB:
+            self._program, spare = spare, faster
+        spare.close()
+        self.precision = self._program.target.precision
 
     def _execute(self, tensor: np.ndarray) -> np.ndarray:
         height, width = tensor.shape[1:3]

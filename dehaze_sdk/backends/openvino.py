@@ -101,7 +101,8 @@ class OpenVinoBackend(HostBackend):
         if asked not in ("auto", self.precision):
             raise DehazeError(
                 f"OpenVINO cannot run this model in {asked} on this CPU (bf16 needs AVX512-BF16 or "
-                'AMX, int8 needs VNNI, fp16 needs a GPU). Use precision="auto".'
+                "AMX, int8 needs VNNI, fp16 needs a GPU, int16 is for the llvm backend on AVX2). "
+                'Use precision="auto".'
             )
         config = {"INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32"}
         if not int8:

@@ -9,10 +9,11 @@ from dehaze_sdk.backends.base import Backend
 from dehaze_sdk.errors import DehazeError, check_choice
 from dehaze_sdk.installs import installed
 from dehaze_sdk.jit import target
+from dehaze_sdk.jit.fields import Unsupported
 from dehaze_sdk.plans import library
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime", "llvm", "openvino", "aoti")
-PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int16", "int8")
 _RUNS = {
     "plan": ("tensorrt",),
     "pt2": ("aoti",),
@@ -59,7 +60,8 @@ def open_backend(artefact: Artefact, backend: str, device: str, precision: str) 
     if backend == "llvm":
         return _open_llvm(artefact, precision)
     if backend == "auto" and not artefact.spec.thumbnail:
-        with suppress(DehazeError):  # OpenVINO runs what our kernels cannot, or says why not
+        # OpenVINO runs what our kernels cannot, or says why not. It has no INT16 to try.
+        with suppress(Unsupported if precision == "int16" else DehazeError):
             # Our kernels have no use for AMX, which multiplies BF16 and INT8 far faster.
             if precision == "fp32" or not target.host().has_amx:
                 return _open_llvm(artefact, precision)
@@ -78,7 +80,7 @@ def _has_onnxruntime_gpu() -> bool:
 
 def _best_on_gpu(device: str, precision: str) -> str:
     """Return "auto" where the choice falls to the CPU."""
-    if device != "cpu" and precision != "bf16" and cuda.gpu_count():
+    if device != "cpu" and precision not in ("bf16", "int16") and cuda.gpu_count():
         if library.available():
             return "tensorrt"
         if _has_onnxruntime_gpu():

@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--backend", default="auto", help="auto, tensorrt, onnxruntime, llvm, openvino or aoti")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    add("--precision", default="auto", help="auto, fp32, bf16, fp16 or int8")
+    add("--precision", default="auto", help="auto, fp32, bf16, fp16, int16 or int8")
 
     add = commands.add_parser(
         "run", parents=[engine], help="dehaze a photo, folder, video or live stream"

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
-from dehaze_sdk.jit.fields import Field, Kernel
+from dehaze_sdk.jit.fields import Kernel
 from dehaze_sdk.jit.layout import Block, Layout, Scope, Spot
 from dehaze_sdk.jit.vectors import INTS, LANES, Index, Memory, Value
 from dehaze_sdk.jit.windows import Window
@@ -38,8 +37,11 @@ class Direct(ABC):
         if self._steps is not None:
             for n, bias in enumerate(biases):
                 step = (scope.constants + channel + (self._steps + n)).spread()
-                block[n] = [total.to_floats() * step + bias for total in block[n]]
+                block[n] = [self._to_floats(scope, total) * step + bias for total in block[n]]
         return block
+
+    def _to_floats(self, scope: Scope, total: Value) -> Value:
+        return total.to_floats()
 
     @abstractmethod
     def _sum(
@@ -50,31 +52,6 @@ class Direct(ABC):
         weights: Memory,
         channel: Index,
     ) -> None: ...
-
-
-class Pointwise(Direct):
-    """A 1x1. Its inputs are packed one after another into scratch, at `operands`."""
-
-    def __init__(self, layout: Layout, field: Field, words: Words) -> None:
-        ends = list(accumulate(source.channels for source in field.inputs))
-        parts = np.split(field.detail.weight[:, :, 0, 0], ends[:-1], 1)
-        packed = [words.pack_array(part) for part in parts]
-        super().__init__(layout, field.detail, words, np.hstack(packed))
-        self._plane = layout.plane
-        self.operands = [layout.scratch(part.shape[1] * layout.plane) for part in packed]
-
-    def _sum(
-        self,
-        scope: Scope,
-        sums: list[Value],
-        spots: Sequence[Spot],
-        weights: Memory,
-        channel: Index,
-    ) -> None:
-        for word in scope.code.range(0, self._each, carry=sums):
-            plane = scope.scratch + (word * self._plane + self.operands[0])
-            operands = [plane + spot * LANES for spot in range(len(spots))]
-            multiply(self.words, sums, operands, weights + word * self._group)
 
 
 class Spatial(Direct):

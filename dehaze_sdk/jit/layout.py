@@ -20,7 +20,7 @@ def words_for(fields: tuple[Field, ...], target: Target) -> Words:
     if fields[0].op in ("frame", "byte"):
         return BYTES
     narrow = sum(field.channels for field in fields) < _NARROW
-    return FP32 if narrow or target.precision == "fp32" else BF16
+    return BF16 if target.precision == "bf16" and not narrow else FP32
 
 
 class Placed(NamedTuple):

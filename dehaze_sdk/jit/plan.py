@@ -5,8 +5,8 @@ from dataclasses import astuple
 
 import numpy as np
 
-from dehaze_sdk.jit import winograd
-from dehaze_sdk.jit.convolutions import Depthwise, Direct, Pointwise, Spatial
+from dehaze_sdk.jit import projections, winograd
+from dehaze_sdk.jit.convolutions import Depthwise, Direct, Spatial
 from dehaze_sdk.jit.fields import Field
 from dehaze_sdk.jit.layout import Layout, words_for
 from dehaze_sdk.jit.schedule import Pass
@@ -71,7 +71,7 @@ class Plan:
                 alike = field.inputs[0], kernel.stride, kernel.reflect, field is tiled
                 sharing[alike].append(field)
             else:
-                self.convolutions[field] = Pointwise(layout, field, words[field])
+                self.convolutions[field] = projections.plan(layout, field, words[field])
         for (source, stride, reflect, is_tiled), fields in sharing.items():
             window = Window(
                 layout,

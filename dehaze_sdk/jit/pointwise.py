@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from dehaze_sdk.jit import activations
-from dehaze_sdk.jit.convolutions import Pointwise
 from dehaze_sdk.jit.fields import Field
 from dehaze_sdk.jit.layout import Block, Scope, Spot, words_for
 from dehaze_sdk.jit.plan import Plan
+from dehaze_sdk.jit.projections import Projection
 from dehaze_sdk.jit.vectors import INTS, LANES, Index, Memory, Value
-from dehaze_sdk.jit.words import Words
 
 
 class SpotWriter:
@@ -27,6 +26,13 @@ class SpotWriter:
         self._buffered: set[Field] = set()
 
     def write(self) -> None:
+        lacking = {
+            layer: set(field.inputs)
+            for field, layer in self.plan.convolutions.items()
+            if isinstance(layer, Projection)
+        }
+        for layer in lacking:
+            layer.begin(self.scope)
         for field in self.plan.roots:
             if field.op == "shuffle" and not self.plan.is_loaded(field):
                 self._shuffle(field)
@@ -38,6 +44,10 @@ class SpotWriter:
             for channel, count in self._groups(field.channels):
                 self._feed(field, channel, self._block(field, channel, count))
             self._buffered |= {field, *maxima} & self.plan.buffers.keys()
+            for layer, inputs in lacking.items():
+                if inputs == {field}:
+                    layer.end(self.scope)
+                inputs.discard(field)
 
     def _groups(self, channels: int) -> Iterator[tuple[Index, int]]:
         group = self.plan.target.group
@@ -54,7 +64,7 @@ class SpotWriter:
             self._put(self._buffer(field, channel), block)
         if field in plan.work.stored:
             words, starts = words_for((field,), plan.target), self._in_tensor(field)
-            for word, packed in _pack(words, channel, block):
+            for word, packed in words.pack_block(channel, block):
                 for start, value in zip(starts, packed, strict=True):
                     (start + word * LANES).store(value)
         for reader in dict.fromkeys(plan.readers[field]):
@@ -66,11 +76,10 @@ class SpotWriter:
                     total = self.sums + ((channel + n) * LANES + plan.offsets[reader])
                     masked = (m.choose(v, 0) for m, v in zip(self.inside, values, strict=True))
                     total.store(reduce(operator.add, masked) + total.load())
-            elif isinstance(layer := plan.convolutions.get(reader), Pointwise):
-                places = zip(reader.inputs, layer.operands, strict=True)
-                for place in [place for source, place in places if source is field]:
-                    for word, packed in _pack(layer.words, channel, block):
-                        self._put(scope.scratch + (word * self._plane + place), [packed])
+            elif isinstance(layer := plan.convolutions.get(reader), Projection):
+                for number, source in enumerate(reader.inputs):
+                    if source is field:
+                        layer.take(scope, number, channel, block)
 
     def _block(self, field: Field, channel: Index, count: int) -> Block:
         """Return `count` channels of a field, from wherever they are cheapest."""
@@ -166,10 +175,3 @@ class SpotWriter:
         for n, values in enumerate(block):
             for spot, value in enumerate(values):
                 (start + (n * self._plane + spot * LANES)).store(value)
-
-
-def _pack(words: Words, channel: Index, block: Block) -> Iterator[tuple[Index, list[Value]]]:
-    """Yield the number of each word, and its value at each spot."""
-    for n in range(0, len(block), words.channels):
-        spots = zip(*block[n : n + words.channels], strict=True)
-        yield (channel + n) // words.channels, [words.pack(values) for values in spots]

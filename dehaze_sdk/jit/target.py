@@ -33,6 +33,11 @@ class Target:
         return {"avx512bf16", "avx512vnni"} <= set(self.features)
 
     @property
+    def has_int16(self) -> bool:
+        """The kernels that keep FP32 tensors and multiply in INT16 are written for AVX2."""
+        return not self.wide
+
+    @property
     def has_amx(self) -> bool:
         return "amx-bf16" in self.features
 

@@ -6,7 +6,7 @@ products are INT16, on a scale that each step takes from the largest value in it
 need no calibration and cannot overflow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -19,7 +19,7 @@ from dehaze_sdk.jit.layout import Layout, Scope
 from dehaze_sdk.jit.target import Target
 from dehaze_sdk.jit.vectors import FLOAT, INTS, LANES, Index, Memory, Value
 from dehaze_sdk.jit.windows import Window
-from dehaze_sdk.jit.words import BYTES, FP32, SHORTS, Words, multiply
+from dehaze_sdk.jit.words import AVX2_SHORTS, BYTES, FP32, SHORTS, Words, balance, multiply
 
 TILE = 6
 STACK = 2  # a step is this many rows of 16 tiles
@@ -92,32 +92,33 @@ class Winograd:
             outputs_across(kernel),
             len(kernel.weight),
         )
-        self._words = FP32 if window.words is FP32 else SHORTS
+        self._words = {"fp32": FP32, "bf16": SHORTS, "int16": AVX2_SHORTS}[layout.target.precision]
+        self._span = self._words.channels // window.words.channels
+        self._count = self._words.count(window.source.channels)
         cells = kernel_at_points(kernel.weight)
-        if self._words is SHORTS:
-            # Channels are scaled by their weights' size, so that each errs as little as it matters.
-            balance = _size(kernel.weight / _size(kernel.weight, 0), 1).ravel()
-            cells = cells / balance
+        if self._words is not FP32:
+            sizes = balance(kernel.weight)
+            cells = cells / sizes
             magnitudes = np.abs(cells)
             room = np.maximum(
                 magnitudes.sum(2) / (_WEIGHT_SUM - cells.shape[2]), magnitudes.max(2) / _INPUT_PEAK
             )
             steps = np.maximum(room, 1e-30)
             cells = np.round(cells / steps[..., None])
-            self._balance = layout.constant(balance)
+            self._balance = layout.constant(sizes)
             self._steps = layout.constant(steps * _GROWTH / _INPUT_PEAK)
         self._weights = layout.constant(in_groups(self._words.pack_array(cells), _TOGETHER))
         self._bias = layout.constant(kernel.bias)
         # Again one vector more for each cell, to spread them over the cache.
-        self._cell_words = (window.count * STACK + 1) * LANES
+        self._cell_words = (self._count * STACK + 1) * LANES
         self._inputs = layout.scratch(_CELLS * self._cell_words)
-        self._rows = layout.scratch(window.rows * TILE * window.words.channels * LANES)
+        self._rows = layout.scratch(window.rows * TILE * self._words.channels * LANES)
         self._sums = layout.scratch(_TOGETHER * STACK * _CELLS * LANES)
         self.line = self._across * LANES
         self.results = layout.scratch(STACK * self._across * self._outputs * self.line)
 
     def run(self, scope: Scope, top: Value, column: Value) -> None:
-        peak = self._peak(scope, top) if self._words is SHORTS else None
+        peak = self._peak(scope, top) if self._words is not FP32 else None
         self._transform_inputs(scope, top, peak)
         for first in scope.code.range(0, self._outputs, _TOGETHER):
             self._multiply(scope, first, top, column)
@@ -126,38 +127,46 @@ class Winograd:
     def _balances(self, scope: Scope, word: Value) -> list[Value]:
         return [(scope.constants + (word * 2 + (self._balance + n))).spread() for n in (0, 1)]
 
+    def _lines(self, scope: Scope, row: Value, word: Value) -> list[Memory]:
+        """The lines of a window's row that hold the channels of one word of products."""
+        start = self.window.row(scope, row) + word * (self._span * self.window.word_words)
+        return [start + n * self.window.word_words for n in range(self._span)]
+
     def _peak(self, scope: Scope, top: Value) -> Value:
         """The largest balanced magnitude in the window, in every lane."""
         code, window = scope.code, self.window
         peak = [code.constant(1e-20)]
-        for word in code.range(0, window.count, carry=peak):
-            largest = [window.words.magnitudes(code.constant(0, INTS))]
+        for word in code.range(0, self._count, carry=peak):
+            largest = [window.words.magnitudes(code.constant(0, INTS))] * self._span
             for row in code.range(0, window.rows, carry=largest):
-                line = window.row(scope, row) + word * window.word_words
-                loaded = [(line + at).load(INTS) for at in range(0, window.word_words, LANES)]
-                most = reduce(Value.at_least, map(window.words.magnitudes, loaded))
-                largest[0] = largest[0].at_least(most)
-            pair = window.words.unpack(largest[0].bits_as(INTS))
-            for value, balance in zip(pair, self._balances(scope, word), strict=True):
-                peak[0] = peak[0].at_least(value * balance)
+                for n, line in enumerate(self._lines(scope, row, word)):
+                    loaded = [(line + at).load(INTS) for at in range(0, window.word_words, LANES)]
+                    most = reduce(Value.at_least, map(window.words.magnitudes, loaded))
+                    largest[n] = largest[n].at_least(most)
+            pair = [value for most in largest for value in window.words.unpack(most.bits_as(INTS))]
+            for value, size in zip(pair, self._balances(scope, word), strict=True):
+                peak[0] = peak[0].at_least(value * size)
         for distance in (8, 4, 2, 1):
             peak[0] = peak[0].at_least(code.shuffle(peak, [n ^ distance for n in range(LANES)]))
         return peak[0]
 
     def _transform_inputs(self, scope: Scope, top: Value, peak: Value | None) -> None:
         """Along each row once, since the stacked tiles share some, and then down each column."""
-        code, window, channels = scope.code, self.window, range(self.window.words.channels)
+        code, window, channels = scope.code, self.window, range(self._words.channels)
 
         def half_done(row: Index, x: int, channel: int) -> Memory:
             return scope.scratch + (
                 ((row * TILE + x) * len(channels) + channel) * LANES + self._rows
             )
 
-        for word in code.range(0, window.count):
-            for row in code.range(0, window.rows):
-                line = window.row(scope, top + row) + word * window.word_words
+        def by_channel(row: Value, word: Value) -> Iterator[Sequence[Value]]:
+            for line in self._lines(scope, row, word):
                 loaded = [(line + window.offset(x)).load(INTS) for x in range(TILE)]
-                for n, pixels in enumerate(zip(*map(window.words.unpack, loaded), strict=True)):
+                yield from zip(*map(window.words.unpack, loaded), strict=True)
+
+        for word in code.range(0, self._count):
+            for row in code.range(0, window.rows):
+                for n, pixels in enumerate(by_channel(top + row, word)):
                     for x, value in enumerate(evaluate(pixels)):
                         half_done(row, x, n).store(value)
             scales = [] if peak is None else [b / peak for b in self._balances(scope, word)]
@@ -182,7 +191,7 @@ class Winograd:
         return scope.scratch + (((output * STACK + level) * _CELLS + cell) * LANES + self._sums)
 
     def _multiply(self, scope: Scope, first: Value, top: Value, column: Value) -> None:
-        code, count = scope.code, self.window.count
+        code, count = scope.code, self._count
         for cell in code.range(0, _CELLS):
             turn, turns = (
                 first // _TOGETHER * _CELLS + cell,
@@ -229,9 +238,3 @@ def _blocks(target: Target) -> list[tuple[range, range]]:
         return [(range(_TOGETHER), range(STACK))]
     halves = range(_TOGETHER // 2), range(_TOGETHER // 2, _TOGETHER)
     return [(half, range(level, level + 1)) for half in halves for level in range(STACK)]
-
-
-def _size(weight: np.ndarray, axis: int) -> np.ndarray:
-    """The norm of each output's weights, or each input's."""
-    others = tuple(other for other in range(4) if other != axis)
-    return np.maximum(np.sqrt(np.square(weight, dtype=float).sum(others, keepdims=True)), 1e-20)

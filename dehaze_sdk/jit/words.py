@@ -1,13 +1,13 @@
 """The ways to pack neighbouring channels into a 32-bit word, and to multiply such words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 
 import numpy as np
 from llvmlite import ir
 
-from dehaze_sdk.jit.vectors import FLOATS, INT, INTS, LANES, Memory, Value
+from dehaze_sdk.jit.vectors import FLOATS, INT, INTS, LANES, Index, Memory, Value
 
 # Adding this to a small float leaves its rounded value, in two's complement, in the low bits.
 ROUNDER = 1.5 * 2**23
@@ -26,6 +26,14 @@ class Words:
     def pack(self, values: Sequence[Value]) -> Value:
         """Missing channels are zero."""
         return values[0].bits_as(INTS)
+
+    def pack_block(
+        self, channel: Index, block: Sequence[Sequence[Value]]
+    ) -> Iterator[tuple[Index, list[Value]]]:
+        """Yield the number of each word, and its value at each spot."""
+        for n in range(0, len(block), self.channels):
+            spots = zip(*block[n : n + self.channels], strict=True)
+            yield (channel + n) // self.channels, [self.pack(values) for values in spots]
 
     def unpack(self, word: Value) -> list[Value]:
         return [word.bits_as(FLOATS)]
@@ -77,6 +85,26 @@ class _Shorts(Words):
         return a.code.call("llvm.x86.avx512.vpdpwssd.512", INTS, total, a, b)
 
 
+class _Avx2Shorts(_Shorts):
+    def dot(self, total: Value, a: Value, b: Value) -> Value:
+        code, half = a.code, LANES // 2
+        shorts, ints = ir.VectorType(ir.IntType(16), LANES), ir.VectorType(INT, half)
+        low, high = (
+            code.call(
+                "llvm.x86.avx2.pmadd.wd",
+                ints,
+                *(_lanes(v, v, side).bits_as(shorts) for v in (a, b)),
+            )
+            for side in (range(half), range(half, LANES))
+        )
+        return total + _lanes(low, high, range(LANES))
+
+
+def _lanes(a: Value, b: Value, chosen: range) -> Value:
+    mask = ir.VectorType(INT, len(chosen))(list(chosen))
+    return Value(a.code, a.code.builder.shuffle_vector(a.raw, b.raw, mask))
+
+
 class _Bytes(Words):
     """Fields are unsigned, and weights are signed."""
 
@@ -94,7 +122,8 @@ class _Bytes(Words):
         return a.code.call("llvm.x86.avx512.vpdpbusd.512", INTS, total, a, b)
 
 
-FP32, BF16, SHORTS, BYTES = Words(), _Bf16(), _Shorts(), _Bytes()
+FP32, BF16, BYTES = Words(), _Bf16(), _Bytes()
+SHORTS, AVX2_SHORTS = _Shorts(), _Avx2Shorts()
 
 
 def multiply(words: Words, sums: list[Value], operands: Sequence[Memory], weights: Memory) -> None:
@@ -105,3 +134,14 @@ def multiply(words: Words, sums: list[Value], operands: Sequence[Memory], weight
         if position == 0:
             weight = (weights + number).spread(INT)
         sums[index] = words.dot(sums[index], loaded[position], weight)
+
+
+def balance(weight: np.ndarray) -> np.ndarray:
+    """A scale for each input, by its weights' size, so that in INT16 each errs as it matters."""
+    return _size(weight / _size(weight, 0), 1).ravel()
+
+
+def _size(weight: np.ndarray, axis: int) -> np.ndarray:
+    """The norm of each output's weights, or each input's."""
+    others = tuple(other for other in range(4) if other != axis)
+    return np.maximum(np.sqrt(np.square(weight, dtype=float).sum(others, keepdims=True)), 1e-20)

@@ -126,7 +126,7 @@ class Stages:
             results = [bf16_reference.runner(self.framed)(photo)]
         if (db := min(psnr(result, expected) for result in results)) < BF16_DB:
             self.spec = replace(self.spec, bf16=False)
-            self.verifier.say(f"BF16 is only {db:.1f} dB from FP32, so CPUs will run this in FP32")
+            self.verifier.say(f"BF16 is only {db:.1f} dB from FP32, so no CPU will choose it")
 
     def _int8(self, model: onnx.ModelProto) -> Path:
         verifier = self.verifier

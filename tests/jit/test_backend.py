@@ -46,6 +46,51 @@ def test_every_cpu_backend_agrees_on_int8(cpu, tmp_path):
     assert all(psnr(ours.run(frame), other.run(frame)) > 46 for other in others)
 
 
+@pytest.fixture
+def avx2(monkeypatch):
+    monkeypatch.setattr(target, "host", lambda: target.Target(("avx2", "fma")))
+
+
+@pytest.mark.usefixtures("avx2")
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_avx2_takes_int16_and_stays_within_a_level(name):
+    engine, exact = (DehazeEngine(name, device="cpu", precision=p) for p in ("auto", "fp32"))
+    assert (engine.backend, engine.precision, exact.precision) == ("llvm", "int16", "fp32")
+    for frame in probes.frames((258, 130)).values():
+        assert worst(engine.run(frame), exact.run(frame)) <= 1
+
+
+@pytest.mark.usefixtures("avx2")
+def test_weights_that_int16_would_spoil_stay_in_fp32(tmp_path):
+    network = checkpoints.load(bundled.checkpoint("mixdehazenet-t"))
+    # One hidden unit is huge and the next layer's bias cancels it, so it drowns the others.
+    first, _, second = network.stages[0][0].mlp
+    first.weight.data[0], first.bias.data[0] = 0, 1000
+    second.bias.data -= 1000 * second.weight.data[:, 0, 0, 0]
+    checkpoints.save(network, tmp_path / "w")
+    options = {"formats": ["onnx"], "precision": "fp32", "output_dir": tmp_path}
+    path = export(weights=tmp_path / "w", **options).files["onnx"]
+    frame = probes.sample((200, 150))
+    engine, forced = (DehazeEngine(path, device="cpu", precision=p) for p in ("auto", "int16"))
+    assert (engine.backend, engine.precision) == ("llvm", "fp32")
+    assert worst(engine.run(frame), Framed(network).run(frame)) <= 1
+    assert worst(forced.run(frame), Framed(network).run(frame)) > 1
+
+
+@pytest.mark.usefixtures("avx2")
+def test_a_wrong_answer_in_int16_is_named(monkeypatch):
+    monkeypatch.setattr(probes, "_TOLERANCE", -1)
+    with pytest.raises(DehazeError, match="levels off on a known frame"):
+        DehazeEngine(precision="int16")
+
+
+@pytest.mark.parametrize("name", ["rranet", "rranet-lite"])
+def test_int16_is_refused_where_it_cannot_be_met(name, monkeypatch):
+    monkeypatch.setattr(target, "host", lambda: target.Target(("avx2", "avx512bw", "fma")))
+    with pytest.raises(DehazeError, match="cannot run this model in int16"):
+        DehazeEngine(name, precision="int16")
+
+
 def test_a_result_does_not_depend_on_earlier_frames(engines):
     engine, frame = engines("mixdehazenet-t", backend="llvm"), probes.sample((70, 50))
     first = engine.run(frame)

@@ -40,7 +40,9 @@ def by_torch(field, frame):
     x, *others = (by_torch(source, frame) for source in field.inputs)
     if field.op == "conv":
         k = field.detail
-        x = F.pad(x, [k.margin] * 4, "reflect" if k.reflect else "constant")
+        x = F.pad(
+            torch.cat([x, *others], 1), [k.margin] * 4, "reflect" if k.reflect else "constant"
+        )
         weight, bias = torch.tensor(k.weight), torch.tensor(k.bias)
         return F.conv2d(x, weight, bias, k.stride, 0, k.dilation, len(bias) if k.depthwise else 1)
     return {
@@ -58,6 +60,12 @@ def shuffle(x):
     return Field("shuffle", (x,), x.channels // 4, x.level - 1)
 
 
+def joined(x):
+    """A 1x1 of 33 inputs in three parts, of which one comes twice, and 19 outputs."""
+    parts = (x, conv(x, 1, 1).then("sigmoid"), x)
+    return replace(conv(replace(x, channels=33), 19, 1), inputs=parts)
+
+
 def around(middle, channels=16):
     inner = middle(conv(affine(FRAME, 1 / 128, -1), channels, 1))
     return affine(conv(inner, 3, 1), 60, 128).then("byte")
@@ -67,18 +75,19 @@ NETWORKS = {
     "winograd 3x3": around(lambda x: conv(x, 24, 3)),
     "winograd 5x5": around(lambda x: conv(x, 16, 5, reflect=True), 24),
     "odd widths": around(lambda x: conv(x, 6, 3).then("gelu"), 9),
+    "joined 1x1s": around(lambda x: conv(joined(x).then("gelu"), 17, 1)),
     "dilated": around(lambda x: conv(x, 10, 7, dilation=3, reflect=True, depthwise=True), 10),
     "down and up": around(lambda x: shuffle(conv(x, 36, 8, stride=2, reflect=True)), 8),
     "gate": around(lambda x: Field("mul", (x, x.then("max", None, 1).then("sigmoid")), 16, 0)),
 }
 
 
-@pytest.fixture(scope="module", params=["fp32", "bf16", "avx2"])
+@pytest.fixture(scope="module", params=["fp32", "bf16", "avx2 fp32", "avx2 int16"])
 def programs(request, cpu):
     if request.param == "bf16" and not cpu.has_short_products:
         pytest.skip("needs AVX512-BF16 and VNNI")
-    avx2 = request.param == "avx2"
-    target = Target(("avx2", "fma")) if avx2 else replace(cpu, precision=request.param)
+    *capped, precision = request.param.split()
+    target = Target(("avx2", "fma") if capped else cpu.features, precision)
     return functools.cache(lambda output, threads=2: Program(output, target, threads))
 
 
@@ -102,7 +111,7 @@ def noise(width, height):
 def test_any_size_matches_pytorch(name, programs, width, height):
     output, frame = NETWORKS[name], noise(2 * width, 2 * height)
     program = programs(output)
-    tolerance = 0.51 if program.target.precision == "fp32" else 1.5
+    tolerance = {"fp32": 0.51, "int16": 1, "bf16": 1.5}[program.target.precision]
     assert worst(run(program, frame), expected(output, frame)) < tolerance
 
 
@@ -123,10 +132,24 @@ def test_the_largest_inputs_and_weights_do_not_overflow(tile, programs):
     assert worst(run(programs(output), frame), expected(output, frame)) < 1.5
 
 
-def test_channels_of_very_different_sizes_all_count(programs):
+@pytest.mark.parametrize(("inputs", "used"), [(16, 16), (385, 385), (385, 4), (385, 1)])
+def test_inputs_in_line_with_a_1x1s_weights_do_not_overflow(inputs, used, programs):
+    """The sum is then as large as the two lengths allow. Mid-grey gives a length of zero."""
+    line = (np.arange(inputs) < used).reshape(-1, 1, 1, 1)
+    spread = conv(affine(FRAME, 1, -128), inputs, 1, weight=line * np.ones((1, 3, 1, 1)))
+    spread.detail = replace(spread.detail, bias=np.zeros(inputs))
+    summed = conv(spread, 16, 1, weight=np.tile(line.transpose(1, 0, 2, 3), (16, 1, 1, 1)) / used)
+    mean = conv(summed, 3, 1, weight=np.ones((3, 16, 1, 1)) / 16)
+    output, frame = affine(mean, 0.3, 128).then("byte"), noise(40, 6)
+    frame[:3] = np.array([0, 128, 255])[:, None, None]
+    assert worst(run(programs(output), frame), expected(output, frame)) < 1.5
+
+
+@pytest.mark.parametrize("side", [1, 3])
+def test_channels_of_very_different_sizes_all_count(side, programs):
     sizes = np.logspace(-4, 4, 16)
     first = conv(affine(FRAME, 1 / 128, -1), 16, 1)
-    second = conv(first, 16, 3)
+    second = conv(first, 16, side)
     first.detail = replace(
         first.detail, weight=(first.detail.weight.T * sizes).T, bias=first.detail.bias * sizes
     )
