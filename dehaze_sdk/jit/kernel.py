@@ -1,5 +1,6 @@
 """Writing a pass's function: threads take jobs from a counter, and a job is part of a strip."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -7,7 +8,7 @@ from llvmlite import ir
 from dehaze_sdk.jit.layout import Placed, Scope, Spot, Tensor
 from dehaze_sdk.jit.plan import Plan
 from dehaze_sdk.jit.pointwise import SpotWriter
-from dehaze_sdk.jit.vectors import INDEX, INTS, LANES, Code, Memory, Value
+from dehaze_sdk.jit.vectors import INDEX, INTS, LANES, Code, Index, Memory, Value
 
 _SPINS = 20_000  # a third of a millisecond or so
 
@@ -68,7 +69,11 @@ def _write_step(
     lanes = code.constant(list(range(LANES)), INTS)
     for first in code.range(top, (top + plan.rows).at_most(height), together):
         rows = [first + down for down in range(together)]
-        for left in [0] if across == plan.vectors else code.range(0, plan.vectors, across):
+        lefts: Iterable[Index] = [0]
+        if across < plan.vectors:  # the last strip can reach past the frame
+            stop = ((width + (LANES - 1)) // LANES - column).at_most(plan.vectors)
+            lefts = code.range(0, stop, across)
+        for left in lefts:
             places = [left + n for n in range(across)]
             spots = [Spot(row, column + place, place) for row in rows for place in places]
             inside = [
