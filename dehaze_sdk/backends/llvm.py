@@ -31,9 +31,9 @@ class LlvmBackend(HostBackend):
         cpu = target.host()
         bf16 = cpu.has_short_products and (self.spec.bf16 or precision == "bf16")
         self.precision = self._choose_precision(cpu, precision, bf16)
-        # An INT8 graph says which convolutions are INT8. The rest are as they would be without.
-        rest = self.precision if self.precision != "int8" else "bf16" if bf16 else "fp32"
-        graph = lower(artefact.data)
+        graph, rest = lower(artefact.data), self.precision
+        if rest == "int8":  # the graph says which convolutions are; the others are as without it
+            rest = "bf16" if bf16 else "fp32"
         self._program = Program(graph, replace(cpu, precision=rest), cores())
         self._multiple = math.lcm(self.spec.multiple, self._program.multiple)
         if precision == "auto" and self.precision == "fp32" and cpu.has_int16:

@@ -5,6 +5,7 @@ import pytest
 from dehaze_export import checkpoints, export
 from dehaze_export.framing import Framed
 from dehaze_sdk import DehazeEngine, DehazeError, bundled, probes
+from dehaze_sdk.backends import openvino
 from dehaze_sdk.jit import compiler, target
 from dehaze_sdk.metrics import psnr
 from support import python, randomised, worst
@@ -61,7 +62,8 @@ def test_avx2_takes_int16_and_stays_within_a_level(name):
 
 
 @pytest.mark.usefixtures("avx2")
-def test_weights_that_int16_would_spoil_stay_in_fp32(tmp_path):
+def test_weights_that_int16_would_spoil_stay_in_fp32(tmp_path, monkeypatch):
+    monkeypatch.setattr(openvino, "has_bf16", lambda: False)
     network = checkpoints.load(bundled.checkpoint("mixdehazenet-t"))
     # One hidden unit is huge and the next layer's bias cancels it, so it drowns the others.
     first, _, second = network.stages[0][0].mlp
@@ -172,6 +174,7 @@ def test_a_kernel_keeps_its_machine_code_alive():
     script = """
 import gc
 from dehaze_sdk import DehazeEngine, probes
+from dehaze_sdk.backends import openvino
 from dehaze_sdk.jit import compiler
 engine, frame = DehazeEngine(backend="llvm"), probes.sample((200, 150))
 first = engine.run(frame)
