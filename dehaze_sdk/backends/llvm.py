@@ -49,7 +49,8 @@ class LlvmBackend(HostBackend):
         else:
             possible = ["bf16"] * bf16 + ["fp32"] + ["int16"] * cpu.has_int16
         if not possible or asked not in ("auto", *possible):
-            raise Unsupported(f"{asked} precision is not possible for it on this CPU")
+            cause = f"{asked} precision is not possible for it on this CPU"
+            raise Unsupported(cause, "precision" if possible else "backend")
         return possible[0] if asked == "auto" else asked
 
     def _prefer(self, faster: Program) -> None:

@@ -11,8 +11,12 @@ from dehaze_sdk.errors import DehazeError
 class Unsupported(DehazeError):
     """These kernels cannot run this graph, or cannot run on this CPU."""
 
+    def __init__(self, cause: str, option: str = "backend") -> None:
+        super().__init__(cause, option)
+
     def __str__(self) -> str:
-        return f'The llvm backend cannot run this model: {self.args[0]}. Use backend="auto".'
+        cause, option = self.args
+        return f'The llvm backend cannot run this model: {cause}. Use {option}="auto".'
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,12 @@ def test_a_wrong_answer_in_int16_is_named(monkeypatch):
         DehazeEngine(precision="int16")
 
 
+@pytest.mark.usefixtures("avx2")
+def test_a_precision_that_the_cpu_lacks_is_what_to_change():
+    with pytest.raises(DehazeError, match='Use precision="auto"'):
+        DehazeEngine(backend="llvm", precision="bf16")
+
+
 @pytest.mark.parametrize("name", ["rranet", "rranet-lite"])
 def test_int16_is_refused_where_it_cannot_be_met(name, monkeypatch):
     monkeypatch.setattr(target, "host", lambda: target.Target(("avx2", "avx512bw", "fma")))
