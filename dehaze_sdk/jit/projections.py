@@ -11,7 +11,7 @@ from dehaze_sdk.jit.convolutions import Direct
 from dehaze_sdk.jit.fields import Field, Kernel
 from dehaze_sdk.jit.layout import Block, Layout, Scope, Spot
 from dehaze_sdk.jit.vectors import FLOATS, LANES, Index, Memory, Value
-from dehaze_sdk.jit.words import AVX2_SHORTS, Words, balance, multiply
+from dehaze_sdk.jit.words import AVX2_SHORTS, Words, balance, multiply, to_shorts
 
 _WORTH_ROUNDING = 16  # inputs and outputs; with fewer, INT16 costs more than it saves
 # Their product is far enough under 2^31 to leave room for what rounding adds to each.
@@ -88,11 +88,9 @@ class _Scaled(Projection):
     def __init__(self, layout: Layout, field: Field) -> None:
         sizes = balance(field.detail.weight)
         weight = field.detail.weight[:, :, 0, 0] / sizes
-        room = np.maximum(
-            np.linalg.norm(weight, axis=1) / _WEIGHT_LENGTH, np.abs(weight).max(1) / _INPUT_LENGTH
-        )
-        steps = np.maximum(room, 1e-30)
-        packed = AVX2_SHORTS.pack_array(np.round(weight / steps[:, None]))
+        least = np.linalg.norm(weight, axis=1) / _WEIGHT_LENGTH
+        levels, steps = to_shorts(weight, least, _INPUT_LENGTH)
+        packed = AVX2_SHORTS.pack_array(levels)
         kernel = replace(field.detail, steps=steps / _INPUT_LENGTH)
         super().__init__(layout, kernel, AVX2_SHORTS, packed, 2 * packed.shape[1])
         self._firsts = [0, *accumulate(source.channels for source in field.inputs)]

@@ -19,7 +19,16 @@ from dehaze_sdk.jit.layout import Layout, Scope
 from dehaze_sdk.jit.target import Target
 from dehaze_sdk.jit.vectors import FLOAT, INTS, LANES, Index, Memory, Value
 from dehaze_sdk.jit.windows import Window
-from dehaze_sdk.jit.words import AVX2_SHORTS, BYTES, FP32, SHORTS, Words, balance, multiply
+from dehaze_sdk.jit.words import (
+    AVX2_SHORTS,
+    BYTES,
+    FP32,
+    SHORTS,
+    Words,
+    balance,
+    multiply,
+    to_shorts,
+)
 
 TILE = 6
 STACK = 2  # a step is this many rows of 16 tiles
@@ -99,12 +108,8 @@ class Winograd:
         if self._words is not FP32:
             sizes = balance(kernel.weight)
             cells = cells / sizes
-            magnitudes = np.abs(cells)
-            room = np.maximum(
-                magnitudes.sum(2) / (_WEIGHT_SUM - cells.shape[2]), magnitudes.max(2) / _INPUT_PEAK
-            )
-            steps = np.maximum(room, 1e-30)
-            cells = np.round(cells / steps[..., None])
+            least = np.abs(cells).sum(2) / (_WEIGHT_SUM - cells.shape[2])
+            cells, steps = to_shorts(cells, least, _INPUT_PEAK)
             self._balance = layout.constant(sizes)
             self._steps = layout.constant(steps * _GROWTH / _INPUT_PEAK)
         self._weights = layout.constant(in_groups(self._words.pack_array(cells), _TOGETHER))

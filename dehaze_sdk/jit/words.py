@@ -141,6 +141,12 @@ def balance(weight: np.ndarray) -> np.ndarray:
     return _size(weight / _size(weight, 0), 1).ravel()
 
 
+def to_shorts(weight: np.ndarray, least: np.ndarray, peak: int) -> tuple[np.ndarray, np.ndarray]:
+    """Round each row to levels within `peak`, in steps of `least` or more. Return both."""
+    steps = np.maximum(np.maximum(least, np.abs(weight).max(-1) / peak), 1e-30)
+    return np.round(weight / steps[..., None]), steps
+
+
 def _size(weight: np.ndarray, axis: int) -> np.ndarray:
     """The norm of each output's weights, or each input's."""
     others = tuple(other for other in range(4) if other != axis)
