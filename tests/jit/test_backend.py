@@ -180,7 +180,6 @@ def test_a_kernel_keeps_its_machine_code_alive():
     script = """
 import gc
 from dehaze_sdk import DehazeEngine, probes
-from dehaze_sdk.backends import openvino
 from dehaze_sdk.jit import compiler
 engine, frame = DehazeEngine(backend="llvm"), probes.sample((200, 150))
 first = engine.run(frame)
