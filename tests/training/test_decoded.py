@@ -71,4 +71,4 @@ def test_a_run_leaves_no_copy_of_the_photos(data, tmp_path):
     weights = train("rranet", [data], tmp_path, TrainOptions(steps=1, batch=1))
     assert checkpoints.load(weights).name == "rranet"
     left = {path.name for path in tmp_path.iterdir() if "tfevents" not in path.name}
-    assert left == {"rranet.safetensors", "state.pt"}
+    assert left - {".lock"} == {"rranet.safetensors", "state.pt"}

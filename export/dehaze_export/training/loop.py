@@ -26,7 +26,7 @@ from dehaze_export.training.optimizers import Optimizer, rate_at
 from dehaze_export.training.validation import mean_psnr
 from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
-from dehaze_sdk.files import PathLike, make_writable
+from dehaze_sdk.files import PathLike
 from dehaze_sdk.pairs import Pair, find_pairs
 
 FINE_TUNING_RATE = 3e-4
@@ -72,7 +72,8 @@ def train(
             stack.callback(dist.destroy_process_group)
         run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
         if run.rank == 0:
-            make_writable(run.folder, "Choose another --output-dir.")
+            stack.enter_context(state.claim(run.folder))
+        run.resume()
         stack.enter_context(run.decoded)
         share = slice(run.rank, None, run.processes)
         sources.read_through(validation[share])
@@ -148,12 +149,29 @@ class _Run:
             for name in ("steps", "minutes", "batch", "rate", "features", "seed")
         } | {"precision": options.mixed_precision, "held-out photos": self.held_out}
         self.step, self.seconds = 0, 0.0
-        self._resume()
 
     @property
     def progress(self) -> float:
         by_time = self.seconds / (60 * self.options.minutes) if self.options.minutes else 0
         return max(self.step / self.steps, by_time)
+
+    def resume(self) -> None:
+        if (saved := state.load(self.folder)) is None:
+            if self.weights_path.exists():
+                raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
+            return
+        state.require_same(saved["run"], self.identity, f"{self.folder} holds a run")
+        self.step, self.seconds = saved["step"], saved["seconds"]
+        if self.progress >= 1:  # no step is left for a new setting to act on
+            holder = f"{self.folder} holds a finished run"
+            state.require_same(saved.get("settings", {}), self.settings, holder)
+        self.network.load_state_dict(checkpoints.migrate(saved["state_dict"]))
+        # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
+        unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
+        kind = saved.get("optimizer kind", unnamed)
+        if kind in {stage.optimizer for stage in self.stages}:
+            self.optimizer = Optimizer(self.network, kind)
+            self.optimizer.load_state_dict(saved["optimizer"])
 
     def fit(self, validation: list[Pair]) -> None:
         columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
@@ -241,24 +259,6 @@ class _Run:
         }
         state.save(self.folder, saved)
         checkpoints.save(self.network, self.weights_path)
-
-    def _resume(self) -> None:
-        if (saved := state.load(self.folder)) is None:
-            if self.weights_path.exists():
-                raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
-            return
-        state.require_same(saved["run"], self.identity, f"{self.folder} holds a run")
-        self.step, self.seconds = saved["step"], saved["seconds"]
-        if self.progress >= 1:  # no step is left for a new setting to act on
-            holder = f"{self.folder} holds a finished run"
-            state.require_same(saved.get("settings", {}), self.settings, holder)
-        self.network.load_state_dict(checkpoints.migrate(saved["state_dict"]))
-        # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
-        unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
-        kind = saved.get("optimizer kind", unnamed)
-        if kind in {stage.optimizer for stage in self.stages}:
-            self.optimizer = Optimizer(self.network, kind)
-            self.optimizer.load_state_dict(saved["optimizer"])
 
 
 def _average(tensors: list[Tensor]) -> None:
