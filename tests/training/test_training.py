@@ -177,7 +177,7 @@ def test_stages_share_the_steps_and_follow_the_rate():
 def test_a_run_saved_by_0_1_0_resumes(model, data, tmp_path):
     train(model, [data], tmp_path, TrainOptions(steps=1, batch=1))
     state = checkpoints.read_pickle(tmp_path / "state.pt")
-    del state["optimizer kind"], state["settings"]
+    del state["optimizer kind"], state["settings"], state["data folders"]
     state["state_dict"] = {k: v for k, v in state["state_dict"].items() if "contrast" not in k}
     network = build(model)
     if model == "rranet-lite":

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -23,30 +23,17 @@ from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.decoded import Decoded
 from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer, rate_at
+from dehaze_export.training.options import TrainOptions, check_numbers
+from dehaze_export.training.record import Record
 from dehaze_export.training.validation import mean_psnr
 from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
 from dehaze_sdk.pairs import Pair, find_pairs
 
+__all__ = ["TrainOptions", "train"]
+
 FINE_TUNING_RATE = 3e-4
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainOptions:
-    """`None` leaves a value to the recipe."""
-
-    recipe: str = "default"
-    weights: PathLike | None = None  # a checkpoint to fine-tune, or "bundled"
-    validation: Sequence[PathLike] = ()
-    steps: int | None = None
-    minutes: float | None = None  # the schedule is fitted to whichever limit comes first
-    batch: int | None = None
-    rate: float | None = None
-    mixed_precision: bool = True
-    features: str = "microsoft/resnet-152"  # for the contrastive loss
-    seed: int = 0
-    save_seconds: float = 120
 
 
 def train(
@@ -57,7 +44,7 @@ def train(
 ) -> Path:
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
-    _check_numbers(options)
+    check_numbers(options)
     found, validation = find_pairs(data), find_pairs(options.validation)
     if not found:
         raise DehazeError("There is no training data. Name a folder with --data.")
@@ -70,10 +57,14 @@ def train(
         if dist.is_torchelastic_launched():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
-        run = _Run(model, found, pairs, Path(output_dir or Path("runs") / model), options, device)
-        if run.rank == 0:
-            stack.enter_context(state.claim(run.folder))
-        run.resume()
+        folder = Path(output_dir or Path("runs") / model)
+        start = _starting_file(model, options.weights)
+        network = _starting_network(model, start, options)
+        stages = _fit_recipe(network.name, options)
+        if not dist.is_initialized() or dist.get_rank() == 0:
+            stack.enter_context(state.claim(folder))
+        record = Record(network.name, data, found, pairs, start, options)
+        run = _Run(network, stages, pairs, record, folder, options, device)
         stack.enter_context(run.decoded)
         share = slice(run.rank, None, run.processes)
         sources.read_through(validation[share])
@@ -83,20 +74,15 @@ def train(
         return run.weights_path
 
 
-def _check_numbers(options: TrainOptions) -> None:
-    for name in ("steps", "batch", "rate", "minutes"):
-        value = getattr(options, name)
-        if value is not None and not value > 0:
-            raise DehazeError(f"--{name} is {value}. Give a number above zero.")
-    if not 0 <= options.seed < 2**64:
-        raise DehazeError(f"--seed is {options.seed}. Give a number from 0 to 2^64 - 1.")
+def _starting_file(model: str, weights: PathLike | None) -> Path | None:
+    if weights is None:
+        return None
+    return bundled.checkpoint(model) if weights == "bundled" else Path(weights)
 
 
-def _starting_network(model: str, options: TrainOptions) -> Network:
-    if options.weights == "bundled":
-        return checkpoints.load(bundled.checkpoint(model), model)
-    if options.weights is not None:
-        return checkpoints.load(options.weights, model)
+def _starting_network(model: str, start: Path | None, options: TrainOptions) -> Network:
+    if start is not None:
+        return checkpoints.load(start, model)
     torch.manual_seed(options.seed)
     network = build(model)
     if options.recipe == "default":
@@ -120,15 +106,16 @@ def _has_bf16(device: torch.device) -> bool:
 class _Run:
     def __init__(
         self,
-        model: str,
-        found: list[Pair],
-        pairs: list[Pair],  # those found, less the ones held out
+        network: Network,
+        stages: list[recipes.Stage],
+        pairs: list[Pair],
+        record: Record,
         folder: Path,
         options: TrainOptions,
         device: torch.device,
     ) -> None:
-        self.network = _starting_network(model, options).to(device).train()
-        self.stages = _fit_recipe(self.network.name, options)
+        self.network = network.to(device).train()
+        self.stages, self.record = stages, record
         self.steps = sum(stage.steps for stage in self.stages)
         self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
         self.decoded = Decoded(folder)
@@ -137,41 +124,13 @@ class _Run:
         self.processes = dist.get_world_size() if dist.is_initialized() else 1
         self.optimizer = Optimizer(self.network, self.stages[0].optimizer)
         self.bf16 = options.mixed_precision and _has_bf16(device)
-        self.identity = {
-            "model": self.network.name,
-            "recipe": options.recipe,
-            "starting weights": str(options.weights),
-            "data": sorted("/".join(pair.hazy.parts[-3:]) for pair in found),
-        }
-        self.held_out = len(found) - len(pairs)
-        self.settings = {
-            f"--{name}": str(getattr(options, name))
-            for name in ("steps", "minutes", "batch", "rate", "features", "seed")
-        } | {"precision": options.mixed_precision, "held-out photos": self.held_out}
         self.step, self.seconds = 0, 0.0
+        self._resume()
 
     @property
     def progress(self) -> float:
         by_time = self.seconds / (60 * self.options.minutes) if self.options.minutes else 0
         return max(self.step / self.steps, by_time)
-
-    def resume(self) -> None:
-        if (saved := state.load(self.folder)) is None:
-            if self.weights_path.exists():
-                raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
-            return
-        state.require_same(saved["run"], self.identity, f"{self.folder} holds a run")
-        self.step, self.seconds = saved["step"], saved["seconds"]
-        if self.progress >= 1:  # no step is left for a new setting to act on
-            holder = f"{self.folder} holds a finished run"
-            state.require_same(saved.get("settings", {}), self.settings, holder)
-        self.network.load_state_dict(checkpoints.migrate(saved["state_dict"]))
-        # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
-        unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
-        kind = saved.get("optimizer kind", unnamed)
-        if kind in {stage.optimizer for stage in self.stages}:
-            self.optimizer = Optimizer(self.network, kind)
-            self.optimizer.load_state_dict(saved["optimizer"])
 
     def fit(self, validation: list[Pair]) -> None:
         columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
@@ -180,12 +139,10 @@ class _Run:
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
             SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
         ):
-            photos = sum(pair.hazy == pair.clear for pair in self.pairs)
-            data = f"{len(self.pairs) - photos} pairs, {photos} clear photos"
-            data += f" ({self.held_out} held out)" if self.held_out else ""
             if leads:
-                bar.console.print(f"Training on {data}", highlight=False)
+                bar.console.print(self._opening(), highlight=False)
             task = bar.add_task(self.network.name, total=1, note="")
+            bar.update(task, completed=self.progress)
             saved_at, clock = self.seconds, time.monotonic()
             for loss in self._losses():
                 self.step += 1
@@ -204,6 +161,14 @@ class _Run:
                     saved_at = self.seconds
         if leads:  # a kill may have come between the last state and its weights
             checkpoints.save(self.network, self.weights_path)
+
+    def _opening(self) -> str:
+        if self.progress >= 1:
+            return f"This run finished at step {self.step}. Raise --steps or --minutes to go on."
+        photos = sum(pair.hazy == pair.clear for pair in self.pairs)
+        line = f"Training on {len(self.pairs) - photos} pairs, {photos} clear photos"
+        line += f" ({self.record.held_out} held out)" if self.record.held_out else ""
+        return line + (f", from step {self.step}" if self.step else "")
 
     def _losses(self) -> Iterator[float]:
         """Take each step that is left, through every stage."""
@@ -252,13 +217,26 @@ class _Run:
             "state_dict": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "optimizer kind": self.optimizer.kind,
-            "run": self.identity,
-            "settings": self.settings,
             "step": self.step,
             "seconds": self.seconds,
         }
-        state.save(self.folder, saved)
+        state.save(self.folder, saved | self.record.entries())
         checkpoints.save(self.network, self.weights_path)
+
+    def _resume(self) -> None:
+        if (saved := state.load(self.folder)) is None:
+            if self.weights_path.exists():
+                raise DehazeError(f"{self.weights_path} exists. Choose another --output-dir.")
+            return
+        self.step, self.seconds = saved["step"], saved["seconds"]
+        self.record.check(saved, self.folder, finished=self.progress >= 1)
+        self.network.load_state_dict(checkpoints.migrate(saved["state_dict"]))
+        # A state from 0.1.0 names no optimiser. Its default recipe had only Muon.
+        unnamed = "muon" if self.options.recipe == "default" else self.optimizer.kind
+        kind = saved.get("optimizer kind", unnamed)
+        if kind in {stage.optimizer for stage in self.stages}:
+            self.optimizer = Optimizer(self.network, kind)
+            self.optimizer.load_state_dict(saved["optimizer"])
 
 
 def _average(tensors: list[Tensor]) -> None:

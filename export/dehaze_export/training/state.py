@@ -1,4 +1,4 @@
-"""The file from which a run resumes."""
+"""The file from which a run resumes, and the lock on its folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,9 +39,3 @@ def load(folder: Path) -> dict[str, Any] | None:
     if dist.is_initialized():
         dist.broadcast_object_list(found)  # only the first machine has the folder
     return found[0]
-
-
-def require_same(saved: dict[str, Any], asked: dict[str, Any], holder: str) -> None:
-    for name, value in saved.items():
-        if asked[name] != value:
-            raise DehazeError(f"{holder} with other {name}. Choose another --output-dir.")
