@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import pytest
 import torch
@@ -20,6 +22,15 @@ def test_validation_photos_inside_the_data_do_not_change_the_weights(tmp_path, c
     )
     torch.testing.assert_close(whole.state_dict(), apart.state_dict(), rtol=0, atol=0)
     assert "3 pairs, 0 clear photos (5 held out)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("form", [str, Path, lambda path: iter([path])])
+def test_folders_may_be_one_path_or_any_iterable(form, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_pairs(tmp_path / "set")
+    write_pairs(tmp_path / "set" / "held", 2)
+    train("rranet", form("set"), "run", TrainOptions(steps=1, batch=1, validation=form("set/held")))
+    assert "3 pairs, 0 clear photos (2 held out)" in capsys.readouterr().out
 
 
 def test_a_linked_truth_is_held_out_too(tmp_path):

@@ -97,6 +97,7 @@ def test_a_finished_run_is_not_passed_off_as_one_with_other_settings(data, tmp_p
     [
         ("--seed=-1", "--seed is -1"),
         (f"--seed={2**64}", "--seed is 1844"),
+        ("--rate=inf", "--rate is inf"),
         ("--output-dir=notes", "Cannot write to notes"),
         ("--output-dir=notes/run", "Cannot write to notes"),
     ],

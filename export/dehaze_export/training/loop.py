@@ -23,7 +23,7 @@ from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.decoded import Decoded
 from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer, rate_at
-from dehaze_export.training.options import TrainOptions, check_numbers
+from dehaze_export.training.options import Folders, TrainOptions, check_numbers, listed
 from dehaze_export.training.record import Record
 from dehaze_export.training.validation import mean_psnr
 from dehaze_sdk import bundled
@@ -38,17 +38,18 @@ FINE_TUNING_RATE = 3e-4
 
 def train(
     model: str,
-    data: Sequence[PathLike],
+    data: Folders,
     output_dir: PathLike | None = None,
     options: TrainOptions | None = None,
 ) -> Path:
     """Train, or resume the run in `output_dir`. Return the path of the weights."""
     options = options or TrainOptions()
     check_numbers(options)
-    found, validation = find_pairs(data), find_pairs(options.validation)
+    data, held = listed(data), listed(options.validation)
+    found, validation = find_pairs(data), find_pairs(held)
     if not found:
         raise DehazeError("There is no training data. Name a folder with --data.")
-    pairs = sources.hold_out(found, data, options.validation)
+    pairs = sources.hold_out(found, data, held)
     with ExitStack() as stack:
         device = torch.device("cpu")
         if torch.cuda.is_available():

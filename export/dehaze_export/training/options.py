@@ -1,10 +1,14 @@
 """What a user can ask of a training run."""
 
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
+
+Folders = PathLike | Iterable[PathLike]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,7 @@ class TrainOptions:
 
     recipe: str = "default"
     weights: PathLike | None = None  # a checkpoint to fine-tune, or "bundled"
-    validation: Sequence[PathLike] = ()
+    validation: Folders = ()
     steps: int | None = None
     minutes: float | None = None  # the schedule is fitted to whichever limit comes first
     batch: int | None = None
@@ -23,11 +27,21 @@ class TrainOptions:
     seed: int = 0
     save_seconds: float = 120
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "validation", listed(self.validation))
+
+
+def listed(folders: Folders) -> tuple[PathLike, ...]:
+    """A lone string is one folder, not one for each letter. A generator can be read only once."""
+    return (folders,) if isinstance(folders, str | os.PathLike) else tuple(folders)
+
 
 def check_numbers(options: TrainOptions) -> None:
     for name in ("steps", "batch", "rate", "minutes"):
         value = getattr(options, name)
         if value is not None and not value > 0:
             raise DehazeError(f"--{name} is {value}. Give a number above zero.")
+    if options.rate == math.inf:
+        raise DehazeError("--rate is inf. Give a small number, such as 3e-4.")
     if not 0 <= options.seed < 2**64:
         raise DehazeError(f"--seed is {options.seed}. Give a number from 0 to 2^64 - 1.")
