@@ -6,6 +6,7 @@ from dehaze_sdk.errors import DehazeError
 
 ASSETS = Path(__file__).parent / "assets"
 SAMPLE = ASSETS / "sample.jpg"  # credited in assets/NOTICE
+DEFAULT = "rranet"
 MODELS = ("rranet", "rranet-lite", "mixdehazenet-t")  # these come with weights
 NAMES = (*MODELS, "mixdehazenet-s", "mixdehazenet-b", "mixdehazenet-l", "mixdehazenet")
 

@@ -11,11 +11,13 @@ from dehaze_sdk.bundled import NAMES
 from dehaze_sdk.cli.support import execute, new_parser
 from dehaze_sdk.errors import require
 
+_MODEL_HELP = f"{', '.join(NAMES)} (default: what --weights holds, else rranet)"
+
 
 def export_main(argv: Sequence[str] | None = None) -> int:
     parser = new_parser("dehaze-export", "Fuse a network, write ONNX and build a TensorRT plan.")
     source = parser.add_mutually_exclusive_group().add_argument
-    source("--model", help=f"{', '.join(NAMES)} (default: what --weights holds, else rranet)")
+    source("--model", help=_MODEL_HELP)
     source(
         "--onnx", metavar="FILE", help="build the plan of this file or bundled name; needs no torch"
     )
@@ -50,7 +52,7 @@ def _export(arguments: Namespace) -> None:
 def train_main(argv: Sequence[str] | None = None) -> int:
     parser = new_parser("dehaze-train", "Train or fine-tune. Run the same command again to resume.")
     add = parser.add_argument
-    add("--model", default="rranet", help=", ".join(NAMES))
+    add("--model", help=_MODEL_HELP)
     add("--data", nargs="+", required=True, metavar="DIR", help="pair folders, and clear photos")
     add("--validation", nargs="+", metavar="DIR", help="pair folders for the validation curve")
     add("--output-dir", metavar="DIR", help="default: runs/MODEL")
@@ -77,7 +79,7 @@ def _train(arguments: Namespace) -> None:
     from dehaze_export.training.loop import TrainOptions, train
 
     options = {name: value for name, value in vars(arguments).items() if value is not None}
-    model, data, folder = options.pop("model"), options.pop("data"), options.pop("output_dir", None)
+    model, data, folder = (options.pop(name, None) for name in ("model", "data", "output_dir"))
     weights = train(model, data, folder, TrainOptions(**options))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, only the first process writes
         print(f"Wrote {weights}\nNext: dehaze-export --weights {shlex.quote(str(weights))}")

@@ -33,8 +33,8 @@ def load_network(model: str | None, options: ExportOptions) -> tuple[Network, st
     if options.random_weights:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            return build(model or "rranet").eval(), "random"
-    return checkpoints.load(bundled.checkpoint(model or "rranet")), "bundled"
+            return build(model or bundled.DEFAULT).eval(), "random"
+    return checkpoints.load(bundled.checkpoint(model or bundled.DEFAULT)), "bundled"
 
 
 class Stages:

@@ -59,6 +59,13 @@ def test_fine_tuning_starts_from_the_bundled_weights(model, recipe, data, tmp_pa
     assert 0 < (tuned - start).abs().max() < 0.01
 
 
+def test_the_model_is_the_one_that_the_weights_hold(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    start = bundled.checkpoint("rranet-lite")
+    assert train_main([f"--data={data}", f"--weights={start}", "--steps=1", "--batch=1"]) == 0
+    assert checkpoints.load("runs/rranet-lite/rranet-lite.safetensors").name == "rranet-lite"
+
+
 @pytest.mark.parametrize("model", ["rranet", "rranet-lite"])  # killed under Muon, and under SOAP
 def test_a_killed_run_resumes_to_the_same_weights(model, data, tmp_path):
     command = ["-c", MAIN, "--data", data, "--steps=16", "--batch=1", "--save-seconds=0"]

@@ -37,12 +37,15 @@ FINE_TUNING_RATE = 3e-4
 
 
 def train(
-    model: str,
+    model: str | None,
     data: Folders,
     output_dir: PathLike | None = None,
     options: TrainOptions | None = None,
 ) -> Path:
-    """Train, or resume the run in `output_dir`. Return the path of the weights."""
+    """Train, or resume the run in `output_dir`. Return the path of the weights.
+
+    With no `model`, it is the one that `options.weights` holds, else rranet.
+    """
     options = options or TrainOptions()
     check_numbers(options)
     data, held = listed(data), listed(options.validation)
@@ -58,9 +61,9 @@ def train(
         if dist.is_torchelastic_launched():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
-        folder = Path(output_dir or Path("runs") / model)
         start = _starting_file(model, options.weights)
         network = _starting_network(model, start, options)
+        folder = Path(output_dir or Path("runs") / (model or network.name))
         stages = _fit_recipe(network.name, options)
         if not dist.is_initialized() or dist.get_rank() == 0:
             stack.enter_context(state.claim(folder))
@@ -75,17 +78,17 @@ def train(
         return run.weights_path
 
 
-def _starting_file(model: str, weights: PathLike | None) -> Path | None:
+def _starting_file(model: str | None, weights: PathLike | None) -> Path | None:
     if weights is None:
         return None
-    return bundled.checkpoint(model) if weights == "bundled" else Path(weights)
+    return bundled.checkpoint(model or bundled.DEFAULT) if weights == "bundled" else Path(weights)
 
 
-def _starting_network(model: str, start: Path | None, options: TrainOptions) -> Network:
+def _starting_network(model: str | None, start: Path | None, options: TrainOptions) -> Network:
     if start is not None:
         return checkpoints.load(start, model)
     torch.manual_seed(options.seed)
-    network = build(model)
+    network = build(model or bundled.DEFAULT)
     if options.recipe == "default":
         network.start_as_identity()
     return network
