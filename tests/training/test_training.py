@@ -15,6 +15,7 @@ from dehaze_export.models import build
 from dehaze_export.training import recipes
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.loop import TrainOptions, train
+from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer
 from dehaze_sdk import DehazeError, bundled
 from dehaze_sdk.pairs import Pair, find_sets
@@ -115,6 +116,12 @@ def test_a_bad_argument_gets_one_line(argument, message, data, tmp_path, monkeyp
     assert train_main(["--data", str(data), "--steps=1", argument]) == 1
     assert capsys.readouterr().err.startswith(f"error: {message}")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_batch_too_large_for_memory_is_explained(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**60))
+    with pytest.raises(DehazeError, match=r"A batch of 3 does not fit.*lower --batch"):
+        train("rranet", [data], tmp_path, TrainOptions(steps=1, batch=3))
 
 
 def test_two_processes_share_their_gradients_and_a_time_budget(data, tmp_path):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -189,7 +189,8 @@ class _Run:
                 sampler=range(self.step, self.steps),
                 num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,
             ):
-                loss = self._differentiate(stage, objective, batch)
+                with _explaining_memory(stage):
+                    loss = self._differentiate(stage, objective, batch)
                 done = (self.progress - start) / (end - start)
                 self.optimizer.step(rate_at(stage, self.step, done))
                 yield loss
@@ -241,6 +242,18 @@ class _Run:
         if kind in {stage.optimizer for stage in self.stages}:
             self.optimizer = Optimizer(self.network, kind)
             self.optimizer.load_state_dict(saved["optimizer"])
+
+
+@contextmanager
+def _explaining_memory(stage: recipes.Stage) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # the CPU's allocator has no exception type of its own
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise DehazeError(
+                f"A batch of {stage.batch} does not fit in memory. Run it with a lower --batch."
+            ) from error
+        raise
 
 
 def _average(tensors: list[Tensor]) -> None:
