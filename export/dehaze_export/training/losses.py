@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dehaze_sdk.errors import DehazeError, last_line, require
+from dehaze_export.training.features import ResNetStages
 
 
 def rmse(result: Tensor, truth: Tensor) -> Tensor:
@@ -87,23 +87,6 @@ class Contrastive(nn.Module):
             for weight, ours, good, bad in zip(self.WEIGHTS, *stages, strict=True)
         ]
         return torch.stack(ratios).sum()
-
-
-class ResNetStages(nn.Module):
-    """A pretrained ResNet from the Hugging Face hub or a folder, giving its stages' outputs."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        backbone = require("transformers", "contrastive").ResNetBackbone
-        try:
-            self.resnet = backbone.from_pretrained(name, out_indices=[1, 2, 3, 4])
-        except OSError as error:
-            raise DehazeError(
-                f"Cannot load {name} ({last_line(error)}). Pass a local copy as --features."
-            ) from error
-
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.resnet(x).feature_maps)
 
 
 _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
