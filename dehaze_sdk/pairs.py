@@ -1,6 +1,7 @@
 """Matching hazy photos to their truths, in the layouts that the public sets ship in."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import product
@@ -11,6 +12,7 @@ import numpy as np
 
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
+from dehaze_sdk.lookalikes import find_unmarked_pair
 from dehaze_sdk.media.photos import find_photos, read_rgb
 
 HAZY_NAMES = {"hazy", "haze", "input"}
@@ -50,7 +52,7 @@ class _File(NamedTuple):
 
     @property
     def name(self) -> str:
-        return _ROLE_SUFFIX.sub("", self.path.stem).casefold()
+        return _spelling(_ROLE_SUFFIX.sub("", self.path.stem))
 
 
 def find_sets(folder: Path) -> dict[Path, list[Pair]]:
@@ -66,15 +68,22 @@ def find_sets(folder: Path) -> dict[Path, list[Pair]]:
         file = _place(path, folder, sides)
         sets[file.home].append(file)
     paired = {home for home, files in sets.items() if any(f.role == "hazy" for f in files)}
-    return {
+    found = {
         home: _match(sets[home]) if home in paired else _own_truths(sets[home])
         for home in sorted(sets)
         if not any(f.name.lower() in MAP_NAMES and f.parent in paired for f in _upwards(home))
     }
+    _refuse_unmarked([f for home in found if home not in paired for f in sets[home]], folder)
+    return found
 
 
 def find_pairs(folders: Iterable[PathLike]) -> list[Pair]:
     return [pair for f in folders for pairs in find_sets(Path(f)).values() for pair in pairs]
+
+
+def _spelling(name: str) -> str:
+    """macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _upwards(folder: Path) -> tuple[Path, ...]:
@@ -109,7 +118,11 @@ def _place(path: Path, root: Path, sides: set[Path]) -> _File:
     elif folder.name.lower() in HAZY_NAMES:
         home, word = folder, "hazy"
     elif side := next((f for f in folder.parents if f in sides), None):
-        home, word, scene = side.parent, side.name, folder.relative_to(side).parts
+        home, word, scene = (
+            side.parent,
+            side.name,
+            tuple(map(_spelling, folder.relative_to(side).parts)),
+        )
     else:
         return _File(path, folder, "plain")
     return _File(path, home, "hazy" if word.lower() in HAZY_NAMES else "clear", scene)
@@ -123,6 +136,23 @@ def _own_truths(files: list[_File]) -> list[Pair]:
             "to hazy/ beside a clear/ of truths, or to photos/ if they are clear."
         )
     return [Pair(path, path) for path in plain + [f.path for f in files if f.role == "clear"]]
+
+
+def _refuse_unmarked(files: list[_File], root: Path) -> None:
+    """`files` are about to count as clear."""
+    if not (plain := {file.path for file in files if file.role == "plain"}):
+        return
+    for side in root.resolve().parents:
+        truths = (side.parent / name for name in (*CLEAR_NAMES, "GT"))
+        if side.name.lower() == "hazy" and any(truth.is_dir() for truth in truths):
+            raise DehazeError(
+                f"{root} lies in {side}, but its photos would count as clear. Name {side.parent}."
+            )
+    if (pair := find_unmarked_pair(file.path for file in files)) and pair[0] in plain:
+        raise DehazeError(
+            f"{pair[0]} looks like {pair[1]} under haze, but both would count as clear. Put such "
+            "pairs in hazy/ and clear/ under one name, or all in clear/ if none is hazy."
+        )
 
 
 def _match(files: list[_File]) -> list[Pair]:

@@ -27,6 +27,7 @@ def touch(root, names):
         [("hazy/a_1.png", "clear/a_1.png"), ("hazy/a_2.png", "clear/a_2.png")],
         [("hazy/a/0.jpg", "gt/a/0.jpg"), ("hazy/b/0.jpg", "gt/b/0.jpg")],
         [("haze/part1/1_0.8_0.2.jpg", "clear/1.jpg"), ("haze/part2/1_1_0.1.jpg", "clear/1.jpg")],
+        [("hazy/cafe\u0301/E\u0301.jpg", "gt/Caf\xe9/\xe9.jpg")],
         [("photos/x.jpg", "photos/x.jpg")],
         [("input/photos/x.jpg", "input/photos/x.jpg")],
         [("non-hazy/x.jpg", "non-hazy/x.jpg")],
@@ -75,6 +76,65 @@ def test_any_tree_of_sets_and_scenes_is_matched(seed, tmp_path, monkeypatch):
     touch(tmp_path, [path for pair in expected for path in pair])
     monkeypatch.chdir(tmp_path)
     assert sorted(find_pairs(["."])) == sorted(expected)
+
+
+def test_a_part_of_a_hazy_folder_is_not_a_folder_of_clear_photos(tmp_path):
+    touch(tmp_path, ["hazy/test/1.png"])
+    assert len(find_pairs([tmp_path / "hazy" / "test"])) == 1  # a project may be called that
+    touch(tmp_path, ["GT/test/1.png"])
+    with pytest.raises(DehazeError, match=r"test lies in .*hazy, but its photos would count"):
+        find_pairs([tmp_path / "hazy" / "test"])
+
+
+def write_twice(root, first, second, change):
+    """Write four scenes under the names `second`, and changed under the names `first`."""
+    for number in range(4):
+        clear = cv2.equalizeHist(cv2.cvtColor(probes.sample((160, 120)), cv2.COLOR_BGR2GRAY))
+        clear = np.rot90(clear, number).copy()
+        for name, image in ((first, change(clear)), (second, clear)):
+            path = root / name.format(number, letter="abcd"[number])
+            touch(root, [path])
+            cv2.imwrite(str(path), image)
+
+
+def veil(clear):
+    return clear // 2 + 110
+
+
+@pytest.mark.parametrize(
+    ("hazy", "clear"),
+    [
+        ("trainA/{}.png", "trainB/{}.png"),
+        ("synthetic/{letter}.jpg", "original/{letter}.jpg"),
+        ("fog/{}.png", "clear/{}.png"),
+        ("haze_images/{}_0.8_0.2.jpg", "clear_images/{}.png"),
+        ("b_foggy/city/0_{}_beta_0.01.png", "b/city/0_{}.png"),
+        ("hazy_{}.png", "gt_{}.png"),
+        ("{}_foggy.png", "{}_clean.png"),
+    ],
+)
+def test_pairs_under_any_other_names_do_not_count_as_clear(hazy, clear, tmp_path):
+    write_twice(tmp_path, hazy, clear, veil)
+    with pytest.raises(DehazeError) as refusal:
+        find_sets(tmp_path)
+    named = [tmp_path / name.format(0, letter="a") for name in (hazy, clear)]
+    assert str(refusal.value).startswith("{} looks like {} under haze".format(*named))
+
+
+@pytest.mark.parametrize(
+    ("folder", "change"),
+    [
+        ("copies", np.copy),
+        ("small", lambda clear: cv2.resize(clear, None, fx=0.5, fy=0.5)),
+        ("night", lambda clear: clear // 3),
+        ("bright", lambda clear: cv2.convertScaleAbs(clear, alpha=1.4)),
+        ("elsewhere", lambda clear: veil(clear[::-1])),
+        ("faded/clear", veil),
+    ],
+)
+def test_clear_photos_may_share_their_names(folder, change, tmp_path):
+    write_twice(tmp_path, folder + "/{}.png", "photos/{}.png", change)
+    assert [pair.hazy == pair.clear for pair in find_pairs([tmp_path])] == [True] * 8
 
 
 def test_a_larger_truth_is_cropped_never_resized(tmp_path):
