@@ -118,6 +118,12 @@ def test_a_bad_argument_gets_one_line(argument, message, data, tmp_path, monkeyp
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_a_run_that_diverges_says_how_to_start_again(data, tmp_path):
+    with pytest.raises(DehazeError, match=r"diverged.*lower --rate, in another --output-dir"):
+        train("rranet", [data], tmp_path, TrainOptions(steps=9, batch=1, rate=1e30))
+    assert not (tmp_path / "rranet.safetensors").exists()
+
+
 def test_a_batch_too_large_for_memory_is_explained(data, tmp_path, monkeypatch):
     monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**60))
     with pytest.raises(DehazeError, match=r"A batch of 3 does not fit.*lower --batch"):

@@ -214,7 +214,10 @@ class _Run:
         if dist.is_initialized():
             _average([p.grad for p in self.network.parameters() if p.grad is not None])
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 0.5).isfinite():
-            raise DehazeError(f"Training diverged at step {self.step}. Run it with a lower --rate.")
+            raise DehazeError(  # the saved state may already be past help
+                f"Training diverged at step {self.step}. "
+                "Run it with a lower --rate, in another --output-dir if it diverges again."
+            )
         return float(loss.detach())
 
     def _save(self) -> None:
