@@ -57,6 +57,18 @@ class _File(NamedTuple):
 
 def find_sets(folder: Path) -> dict[Path, list[Pair]]:
     """Return the pairs below `folder`, grouped by the folder of the set that holds them."""
+    sets = _sets(folder)
+    _refuse_lookalikes(pair for pairs in sets.values() for pair in pairs)
+    return sets
+
+
+def find_pairs(folders: Iterable[PathLike]) -> list[Pair]:
+    found = [pair for f in folders for pairs in _sets(Path(f)).values() for pair in pairs]
+    _refuse_lookalikes(found)
+    return found
+
+
+def _sets(folder: Path) -> dict[Path, list[Pair]]:
     if not folder.is_dir():
         raise DehazeError(f"{folder} is not a folder. Name one with hazy/ and clear/ inside.")
     paths = find_photos(folder)
@@ -68,17 +80,13 @@ def find_sets(folder: Path) -> dict[Path, list[Pair]]:
         file = _place(path, folder, sides)
         sets[file.home].append(file)
     paired = {home for home, files in sets.items() if any(f.role == "hazy" for f in files)}
-    found = {
+    if any(file.role == "plain" for home in sets.keys() - paired for file in sets[home]):
+        _refuse_part_of_hazy(folder)
+    return {
         home: _match(sets[home]) if home in paired else _own_truths(sets[home])
         for home in sorted(sets)
         if not any(f.name.lower() in MAP_NAMES and f.parent in paired for f in _upwards(home))
     }
-    _refuse_unmarked([f for home in found if home not in paired for f in sets[home]], folder)
-    return found
-
-
-def find_pairs(folders: Iterable[PathLike]) -> list[Pair]:
-    return [pair for f in folders for pairs in find_sets(Path(f)).values() for pair in pairs]
 
 
 def _spelling(name: str) -> str:
@@ -118,11 +126,8 @@ def _place(path: Path, root: Path, sides: set[Path]) -> _File:
     elif folder.name.lower() in HAZY_NAMES:
         home, word = folder, "hazy"
     elif side := next((f for f in folder.parents if f in sides), None):
-        home, word, scene = (
-            side.parent,
-            side.name,
-            tuple(map(_spelling, folder.relative_to(side).parts)),
-        )
+        home, word = side.parent, side.name
+        scene = tuple(map(_spelling, folder.relative_to(side).parts))
     else:
         return _File(path, folder, "plain")
     return _File(path, home, "hazy" if word.lower() in HAZY_NAMES else "clear", scene)
@@ -138,17 +143,18 @@ def _own_truths(files: list[_File]) -> list[Pair]:
     return [Pair(path, path) for path in plain + [f.path for f in files if f.role == "clear"]]
 
 
-def _refuse_unmarked(files: list[_File], root: Path) -> None:
-    """`files` are about to count as clear."""
-    if not (plain := {file.path for file in files if file.role == "plain"}):
-        return
+def _refuse_part_of_hazy(root: Path) -> None:
     for side in root.resolve().parents:
         truths = (side.parent / name for name in (*CLEAR_NAMES, "GT"))
         if side.name.lower() == "hazy" and any(truth.is_dir() for truth in truths):
             raise DehazeError(
                 f"{root} lies in {side}, but its photos would count as clear. Name {side.parent}."
             )
-    if (pair := find_unmarked_pair(file.path for file in files)) and pair[0] in plain:
+
+
+def _refuse_lookalikes(pairs: Iterable[Pair]) -> None:
+    pair = find_unmarked_pair(hazy for hazy, clear in pairs if hazy == clear)
+    if pair and "clear" not in map(str.lower, pair[0].parent.parts):
         raise DehazeError(
             f"{pair[0]} looks like {pair[1]} under haze, but both would count as clear. Put such "
             "pairs in hazy/ and clear/ under one name, or all in clear/ if none is hazy."

@@ -121,6 +121,12 @@ def test_pairs_under_any_other_names_do_not_count_as_clear(hazy, clear, tmp_path
     assert str(refusal.value).startswith("{} looks like {} under haze".format(*named))
 
 
+def test_such_pairs_are_found_across_the_folders_given(tmp_path):
+    write_twice(tmp_path, "fog/{}.png", "clear/{}.png", veil)
+    with pytest.raises(DehazeError, match="under haze"):
+        find_pairs([tmp_path / "clear", tmp_path / "fog"])
+
+
 @pytest.mark.parametrize(
     ("folder", "change"),
     [
@@ -129,7 +135,7 @@ def test_pairs_under_any_other_names_do_not_count_as_clear(hazy, clear, tmp_path
         ("night", lambda clear: clear // 3),
         ("bright", lambda clear: cv2.convertScaleAbs(clear, alpha=1.4)),
         ("elsewhere", lambda clear: veil(clear[::-1])),
-        ("faded/clear", veil),
+        ("clear/faded", veil),
     ],
 )
 def test_clear_photos_may_share_their_names(folder, change, tmp_path):
