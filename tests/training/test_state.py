@@ -40,14 +40,14 @@ def test_other_photos_of_the_same_names_are_other_data(options, tmp_path):
     second = write_pairs(tmp_path / "b" / "train", size=(128, 96))
     weights = train("rranet", [first], tmp_path / "run", SHORT)
     before = weights.read_bytes()
-    with pytest.raises(DehazeError, match="run with other photos"):
+    with pytest.raises(DehazeError, match="run with other data"):
         train("rranet", [second], tmp_path / "run", options)
     assert weights.read_bytes() == before
 
 
 def test_moved_photos_resume(tmp_path, capsys):
     train("rranet", [write_pairs(tmp_path / "a" / "train")], tmp_path / "run", SHORT)
-    moved = (tmp_path / "a").rename(tmp_path / "b") / "train"
+    moved = (tmp_path / "a" / "train").rename(tmp_path / "b")
     train("rranet", [moved], tmp_path / "run", SHORT)
     assert "This run finished at step 2" in capsys.readouterr().out
     train("rranet", [moved], tmp_path / "run", LONGER)

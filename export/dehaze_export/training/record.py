@@ -47,13 +47,14 @@ class Record:
 
     def check(self, saved: dict[str, Any], folder: Path, *, finished: bool) -> None:
         """Refuse the state of another run. Earlier releases saved fewer entries."""
-        _require_same(saved["run"], self.identity, f"{folder} holds a run")
+        identity, settings = dict(saved["run"]), saved.get("settings", {})
+        if settings.get("photos") == self.settings["photos"]:
+            del identity["data"]  # the same photos may have other names
+        elif saved.get("data folders", self.folders) != self.folders:  # not an edit in place
+            raise DehazeError(f"{folder} holds a run with other data. Choose another --output-dir.")
+        _require_same(identity, self.identity, f"{folder} holds a run")
         if finished:  # no step is left for a change to act on
-            holder = f"{folder} holds a finished run"
-            _require_same(saved.get("settings", {}), self.settings, holder)
-        elif saved.get("data folders", self.folders) != self.folders:  # moved, or another set
-            photos = {"photos": saved["settings"]["photos"]}
-            _require_same(photos, self.settings, f"{folder} holds a run")
+            _require_same(settings, self.settings, f"{folder} holds a finished run")
 
 
 def _require_same(saved: dict[str, Any], asked: dict[str, Any], holder: str) -> None:
