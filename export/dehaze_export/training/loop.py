@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import recipes, sources, state
+from dehaze_export.training import processes, recipes, sources, state
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.decoded import Decoded
@@ -65,15 +65,14 @@ def train(
         network = _starting_network(model, start, options)
         folder = Path(output_dir or Path("runs") / (model or network.name))
         stages = _fit_recipe(network.name, options)
-        if not dist.is_initialized() or dist.get_rank() == 0:
+        if processes.rank() == 0:
             stack.enter_context(state.claim(folder))
         record = Record(network.name, data, found, pairs, start, options)
         run = _Run(network, stages, pairs, record, folder, options, device)
         stack.enter_context(run.decoded)
-        share = slice(run.rank, None, run.processes)
-        sources.read_through(validation[share])
+        sources.read_through(processes.share(validation))
         if not run.step:
-            sources.read_through(pairs[share], run.decoded.read)
+            sources.read_through(processes.share(pairs), run.decoded.read)
         run.fit(validation)
         return run.weights_path
 
@@ -124,8 +123,6 @@ class _Run:
         self.pairs, self.folder, self.options, self.device = pairs, folder, options, device
         self.decoded = Decoded(folder)
         self.weights_path = folder / f"{self.network.name}.safetensors"
-        self.rank = dist.get_rank() if dist.is_initialized() else 0
-        self.processes = dist.get_world_size() if dist.is_initialized() else 1
         self.optimizer = Optimizer(self.network, self.stages[0].optimizer)
         self.bf16 = options.mixed_precision and _has_bf16(device)
         self.step, self.seconds = 0, 0.0
@@ -138,7 +135,7 @@ class _Run:
 
     def fit(self, validation: list[Pair]) -> None:
         columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
-        leads = self.rank == 0
+        leads = processes.rank() == 0
         with (
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
             SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
@@ -184,7 +181,9 @@ class _Run:
                 self.optimizer = Optimizer(self.network, stage.optimizer)
             objective = Objective(stage.losses, self.options.features).to(self.device)
             for batch in DataLoader(
-                Batches(self.pairs, stage, (self.options.seed, self.rank), self.decoded.read),
+                Batches(
+                    self.pairs, stage, (self.options.seed, processes.rank()), self.decoded.read
+                ),
                 batch_size=None,
                 sampler=range(self.step, self.steps),
                 num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,

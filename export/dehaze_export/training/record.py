@@ -7,6 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from dehaze_export.training import processes
 from dehaze_export.training.options import TrainOptions
 from dehaze_sdk.concurrency import ordered_map, photo_workers
 from dehaze_sdk.errors import DehazeError
@@ -72,12 +73,11 @@ def _digest(paths: Sequence[Path]) -> bytes:
 
 def _contents(pairs: list[Pair]) -> str:
     """A digest of the files' bytes, whatever their order. Each process reads a share."""
-    rank, processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    mine = pairs[rank::processes]
+    mine = processes.share(pairs)
     with progress_bar() as bar:
         digests = ordered_map(_digest, mine, photo_workers())
         tracked = bar.track(digests, len(mine), description="Checking the photos")
-        shares = [sum(int.from_bytes(digest, "big") for digest in tracked)] * processes
+        shares = [sum(int.from_bytes(digest, "big") for digest in tracked)] * processes.count()
     if dist.is_initialized():
         dist.all_gather_object(shares, shares[0])
     return hex(sum(shares))
