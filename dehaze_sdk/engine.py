@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from dehaze_sdk import frames, maps
+from dehaze_sdk import bundled, frames, maps
 from dehaze_sdk.artefact import Artefact
 from dehaze_sdk.backends import device_arrays, selection
 from dehaze_sdk.backends.base import Backend
@@ -34,7 +34,7 @@ class DehazeEngine:
 
     def __init__(
         self,
-        model: PathLike = "rranet",
+        model: PathLike = bundled.DEFAULT,
         *,
         backend: str = "auto",
         device: str = "auto",

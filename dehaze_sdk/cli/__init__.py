@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from dehaze_sdk import bundled
 from dehaze_sdk.cli.support import execute, new_parser
 from dehaze_sdk.errors import DehazeError
 
@@ -16,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     add = engine.add_argument
     add(
         "--model",
-        default="rranet",
+        default=bundled.DEFAULT,
         metavar="NAME|FILE",
         help="rranet (default), rranet-lite, mixdehazenet-t, or a .plan, .onnx or .pt2 file",
     )

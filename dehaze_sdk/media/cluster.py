@@ -50,7 +50,7 @@ def _start(ray: Any) -> None:
 def dehaze_on_ray(
     source: PathLike,
     target: PathLike,
-    model: PathLike = "rranet",
+    model: PathLike = bundled.DEFAULT,
     *,
     options: JobOptions | None = None,
     workers: int | None = None,
