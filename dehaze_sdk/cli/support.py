@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from dehaze_sdk import __version__
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.signals import Terminated, terminating_as_ctrl_c
 
 
 def new_parser(program: str, description: str) -> argparse.ArgumentParser:
@@ -20,10 +22,11 @@ def execute(
     argv: Sequence[str] | None,
     command: Callable[[argparse.Namespace], int | None],
 ) -> int:
-    """Exit with 1 and one line for an error that the user can fix, and 130 for Ctrl-C."""
+    """Exit with 1 and one line for an error that the user can fix, and 128 + N for signal N."""
     arguments = parser.parse_args(argv)
     try:
-        status = command(arguments) or 0
+        with terminating_as_ctrl_c():
+            status = command(arguments) or 0
         print(end="", flush=True)  # a closed pipe fails here, and not as Python exits
         return status
     except BrokenPipeError:  # as under `| head`
@@ -33,6 +36,6 @@ def execute(
     except DehazeError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("Interrupted.", file=sys.stderr)
-        return 130
+        return 128 + (stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT)

@@ -88,8 +88,8 @@ def build(onnx: Artefact, options: BuildOptions) -> bytes:
     with _timing_cache(config, spec.built_with), _monitor(trt) as monitor:
         config.progress_monitor = monitor
         plan = builder.build_serialized_network(network, config)
-        if monitor.interrupted:
-            raise KeyboardInterrupt
+        if monitor.interruption:
+            raise monitor.interruption
         if plan is None:
             raise DehazeError(
                 f"{spec.built_with} could not build the plan ({log.take()}). "
@@ -128,7 +128,7 @@ def _monitor(trt: Any) -> Iterator[Any]:
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.tasks: dict[str, TaskID] = {}
-            self.interrupted = False
+            self.interruption: KeyboardInterrupt | None = None
 
         def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
             self.tasks[phase] = bars.add_task(phase, total=steps)
@@ -136,9 +136,9 @@ def _monitor(trt: Any) -> Iterator[Any]:
         def step_complete(self, phase: str, step: int) -> bool:
             try:
                 bars.update(self.tasks[phase], completed=step + 1)
-            except KeyboardInterrupt:  # TensorRT would swallow it and build on
-                self.interrupted = True
-            return not self.interrupted
+            except KeyboardInterrupt as stop:  # TensorRT would swallow it and build on
+                self.interruption = stop
+            return self.interruption is None
 
         def phase_finish(self, phase: str) -> None:
             bars.remove_task(self.tasks.pop(phase))
