@@ -66,7 +66,7 @@ def dehaze_live(
             stack.callback(window.close)
         if target:
             check_target(None, target, options)
-        output = stack.enter_context(open_output(target)) if target else None
+        output = stack.enter_context(open_output(target, live=True)) if target else None
         stack.enter_context(suppress(KeyboardInterrupt))  # the normal end of a recording
         for hazy in stream:
             start = start if count else stream.captured_at

@@ -12,12 +12,21 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.signals import uninterrupted
 from dehaze_sdk.spec import Size
 
 _H264 = ("libx264", {"crf": "18", "preset": "veryfast"})
 _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6"})
 ENCODERS = dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ts", ".mts"), _H264) | {
     ".webm": _VP9
+}
+# A live file is written in one-second parts that play without an index, should the end never come.
+# An MP4 turns into an ordinary one as it closes. AVI and MPEG-TS are such parts already.
+_MP4_PARTS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_MATROSKA_PARTS = {"cluster_time_limit": "1000"}
+_PARTS = {
+    **dict.fromkeys((".mp4", ".m4v", ".mov"), _MP4_PARTS),
+    **dict.fromkeys((".mkv", ".webm"), _MATROSKA_PARTS),
 }
 _RGB, _BT709 = 0, 1
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
@@ -44,15 +53,19 @@ def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> n
 
 
 @contextmanager
-def open_output(path: Path) -> Iterator[Any]:
-    """Write to NAME.partial.SUFFIX, which a failure leaves playable and success renames."""
+def open_output(path: Path, *, live: bool = False) -> Iterator[Any]:
+    """Write to NAME.partial.SUFFIX, which a failure leaves playable and success renames.
+
+    A `live` source cannot be read again, so its file stays playable even after a kill.
+    """
     if path.suffix.lower() not in ENCODERS:
         raise DehazeError(f"{path} has no video suffix. Choose from {', '.join(ENCODERS)}.")
     names = (path.with_suffix(f".partial{n or ''}{path.suffix}") for n in itertools.count())
     partial = next(name for name in names if not name.exists())
+    options = {"flush_packets": "1", **_PARTS.get(path.suffix.lower(), {})} if live else {}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with av.open(str(partial.absolute()), "w") as container:
+        with av.open(str(partial.absolute()), "w", container_options=options) as container:
             try:
                 yield container
             finally:
@@ -108,7 +121,8 @@ class VideoWriter:
             interpolation=EXACT,
         )
         frame.pts, frame.time_base, frame.duration = pts, self._time_base, duration
-        self._container.mux(self.stream.encode(frame))
+        with uninterrupted():  # a dropped packet would smear the frames that refer to it
+            self._container.mux(self.stream.encode(frame))
 
 
 def _pixel_format(like: av.VideoFrame) -> str:
