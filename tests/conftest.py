@@ -1,4 +1,5 @@
 import functools
+import signal
 
 import pytest
 from hypothesis import settings
@@ -42,3 +43,11 @@ def cpu():
         return target.host()
     except Unsupported as error:
         pytest.skip(error.args[0])
+
+
+@pytest.fixture
+def ctrl_c():
+    """Call it to press Ctrl-C, which a test run in the background would otherwise ignore."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, before)

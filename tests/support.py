@@ -12,6 +12,10 @@ from dehaze_sdk import probes
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+TORCHRUN = [
+    *("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"),
+    *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+]
 
 
 def environment(**extra):

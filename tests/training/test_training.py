@@ -19,7 +19,7 @@ from dehaze_export.training.losses import Objective
 from dehaze_export.training.optimizers import Optimizer
 from dehaze_sdk import DehazeError, bundled
 from dehaze_sdk.pairs import Pair, find_sets
-from support import environment, python, randomised, write_pairs
+from support import TORCHRUN, environment, python, randomised, write_pairs
 
 MAIN = "import sys; from dehaze_export.cli import train_main; sys.exit(train_main())"
 
@@ -143,9 +143,7 @@ def fit_and_keep(run, validation):
 loop._Run.fit = fit_and_keep
 assert not cli.train_main(["--data={data}", "--output-dir=out", "--batch=1", "--minutes=0.04"])
 """)
-    launch = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d"
-    launch += " --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
-    said = python(*launch.split(), script, cwd=tmp_path, env=environment(GLOO_SOCKET_IFNAME="lo"))
+    said = python(*TORCHRUN, script, cwd=tmp_path, env=environment(GLOO_SOCKET_IFNAME="lo"))
     assert said.count("Wrote") == 1
     first, second = (checkpoints.load(tmp_path / "out" / rank) for rank in "01")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from rich.console import Console
 from rich.progress import Progress, TextColumn
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
@@ -30,6 +30,7 @@ from dehaze_sdk import bundled
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.files import PathLike
 from dehaze_sdk.pairs import Pair, find_pairs
+from dehaze_sdk.signals import uninterrupted
 
 __all__ = ["TrainOptions", "train"]
 
@@ -139,6 +140,7 @@ class _Run:
         with (
             Progress(*columns, disable=not leads, refresh_per_second=1) as bar,
             SummaryWriter(self.folder, purge_step=self.step + 1) if leads else nullcontext() as log,
+            self._saving_when_stopped(bar.console) if leads else nullcontext(),
         ):
             if leads:
                 bar.console.print(self._opening(), highlight=False)
@@ -146,9 +148,8 @@ class _Run:
             bar.update(task, completed=self.progress)
             saved_at, clock = self.seconds, time.monotonic()
             for loss in self._losses():
-                self.step += 1
                 now = time.monotonic()
-                self.seconds, clock = _agreed(self.seconds + now - clock), now
+                self.seconds, clock = processes.agreed(self.seconds + now - clock), now
                 if log is None:
                     continue
                 log.add_scalar("train/loss", loss, self.step)
@@ -162,6 +163,16 @@ class _Run:
                     saved_at = self.seconds
         if leads:  # a kill may have come between the last state and its weights
             checkpoints.save(self.network, self.weights_path)
+
+    @contextmanager
+    def _saving_when_stopped(self, console: Console) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self.step:
+                self._save()
+                console.print(f"Saved step {self.step}. Run the same command to resume.")
+            raise
 
     def _opening(self) -> str:
         if self.progress >= 1:
@@ -180,18 +191,15 @@ class _Run:
             if self.optimizer.kind != stage.optimizer:
                 self.optimizer = Optimizer(self.network, stage.optimizer)
             objective = Objective(stage.losses, self.options.features).to(self.device)
-            for batch in DataLoader(
-                Batches(
-                    self.pairs, stage, (self.options.seed, processes.rank()), self.decoded.read
-                ),
-                batch_size=None,
-                sampler=range(self.step, self.steps),
-                num_workers=min(8, os.cpu_count() or 1) if self.device.type == "cuda" else 0,
-            ):
+            seed = (self.options.seed, processes.rank())
+            batches = Batches(self.pairs, stage, seed, self.decoded.read)
+            for batch in processes.load(batches, range(self.step, self.steps), self.device):
                 with _explaining_memory(stage):
                     loss = self._differentiate(stage, objective, batch)
                 done = (self.progress - start) / (end - start)
-                self.optimizer.step(rate_at(stage, self.step, done))
+                with uninterrupted():  # half an update must not be saved
+                    self.optimizer.step(rate_at(stage, self.step, done))
+                    self.step += 1
                 yield loss
                 if self.progress >= end:
                     break
@@ -210,8 +218,7 @@ class _Run:
         loss = objective(result.float(), clear, hazy)
         self.network.zero_grad()
         loss.backward()
-        if dist.is_initialized():
-            _average([p.grad for p in self.network.parameters() if p.grad is not None])
+        processes.average([p.grad for p in self.network.parameters() if p.grad is not None])
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 0.5).isfinite():
             raise DehazeError(  # the saved state may already be past help
                 f"Training diverged at step {self.step}. "
@@ -227,8 +234,9 @@ class _Run:
             "step": self.step,
             "seconds": self.seconds,
         }
-        state.save(self.folder, saved | self.record.entries())
-        checkpoints.save(self.network, self.weights_path)
+        with uninterrupted():
+            state.save(self.folder, saved | self.record.entries())
+            checkpoints.save(self.network, self.weights_path)
 
     def _resume(self) -> None:
         if (saved := state.load(self.folder)) is None:
@@ -256,19 +264,3 @@ def _explaining_memory(stage: recipes.Stage) -> Iterator[None]:
                 f"A batch of {stage.batch} does not fit in memory. Run it with a lower --batch."
             ) from error
         raise
-
-
-def _average(tensors: list[Tensor]) -> None:
-    """DistributedDataParallel cannot wrap a module that is rebuilt at every step."""
-    flat = torch.cat([tensor.flatten() for tensor in tensors]) / dist.get_world_size()
-    dist.all_reduce(flat)
-    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-        tensor.copy_(part.view(tensor.shape))
-
-
-def _agreed(seconds: float) -> float:
-    """All processes follow the first one's clock, so they stop at the same step."""
-    shared = [seconds]
-    if dist.is_initialized():
-        dist.broadcast_object_list(shared)
-    return shared[0]
