@@ -11,12 +11,14 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from dehaze_sdk import frames
 from dehaze_sdk.concurrency import ordered_map
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.media import joins
 from dehaze_sdk.media.jobs import Job, JobOptions
 from dehaze_sdk.media.steady import Steady
-from dehaze_sdk.media.video_writer import VideoWriter, open_output, to_bgr
+from dehaze_sdk.media.video_writer import VideoWriter, is_grey, open_output, to_bgr
 from dehaze_sdk.progress import progress_bar
 from dehaze_sdk.spec import check_pixels
 
@@ -62,7 +64,7 @@ def read_items(container: Any, size: tuple[int, int], step: int) -> Iterator[Any
     stream.codec_context.thread_type = "AUTO"
     packets, last = 0, None
     try:
-        for packet in container.demux():
+        for packet in joins.demux(container):
             if packet.stream.index != stream.index:
                 if packet.size:
                     yield packet
@@ -99,12 +101,14 @@ def _copy_tracks(source: Any, output: Any, target: Path) -> dict[int, Any]:
 
 def dehaze_video(engine: DehazeEngine, job: Job, options: JobOptions) -> None:
     first = _first_frame(job.source)
-    steady = Steady()
+    steady, grey = Steady(), is_grey(first)
 
     def dehaze(item: Any) -> Any:
         if not isinstance(item, _Picture):
             return item
-        return item._replace(clear=engine.run(item.hazy, strength=options.strength, color="bgr"))
+        hazy = item.hazy[..., 0] if grey else item.hazy  # or the network would tint it
+        clear = engine.run(hazy, strength=options.strength, color="bgr")
+        return item._replace(clear=frames.to_bgr(clear, "bgr"))
 
     with _open_input(job.source) as source, open_output(job.target) as output:
         video = source.streams.video[0]

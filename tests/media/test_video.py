@@ -8,6 +8,7 @@ import pytest
 from av.video.reformatter import VideoReformatter
 
 from dehaze_sdk import DehazeError, probes
+from dehaze_sdk.frames import to_uint8
 from dehaze_sdk.media import Steady, dehaze_path
 from dehaze_sdk.media.video_writer import EXACT, to_bgr
 from dehaze_sdk.metrics import psnr
@@ -97,6 +98,66 @@ def test_colour_depth_and_size_survive(size, pixels, tags, lite, tmp_path):
     assert np.abs(bgr(clear).astype(int) - lite.run(bgr(before))).mean() < 4 * top / 255
     original = probes.sample(size).mean((0, 1)) / 255
     assert np.abs(bgr(before).mean((0, 1)) / top - original).max() < 1.5 / 255
+
+
+def shifted(start):
+    return [start * 30000 + time for time in NTSC]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+def test_joined_recordings_play_in_turn_with_their_sound(suffix, lite, tmp_path):
+    part = record(tmp_path / "part.ts", audio=True)
+    (tmp_path / "in.ts").write_bytes(part.read_bytes() * 3)
+    dehaze_path(lite, tmp_path / "in.ts", target := tmp_path / f"out{suffix}")
+    pictures = np.array([frame.time for frame in decode(target)]).reshape(3, 12)
+    sounds = np.array([float(time) for time, _ in sound(target)]).reshape(3, -1)
+    assert sounds.shape[1] == len(sound(part))
+    assert np.allclose(np.diff(pictures), 1001 / 30000, atol=1e-3)
+    assert all(0 < pause < 0.2 for pause in pictures[1:, 0] - pictures[:-1, -1])
+    lead = decode(part)[0].time - float(sound(part)[0][0])
+    assert np.allclose(pictures[:, 0] - sounds[:, 0], lead, atol=2e-3)
+
+
+@pytest.mark.parametrize(("starts", "length"), [((500, 1), 0.8), ((1, 31), 30.4)])
+def test_a_restart_is_closed_up_and_a_pause_is_kept(starts, length, lite, tmp_path):
+    parts = [record(tmp_path / f"{start}.ts", shifted(start)).read_bytes() for start in starts]
+    (tmp_path / "in.ts").write_bytes(b"".join(parts))
+    dehaze_path(lite, tmp_path / "in.ts", tmp_path / "out.mp4")
+    times = [frame.time for frame in decode(tmp_path / "out.mp4")]
+    assert len(times) == 24 and times[-1] - times[0] == pytest.approx(length, abs=0.1)
+
+
+def test_a_part_may_be_silent(lite, tmp_path):
+    loud, silent = (record(tmp_path / f"{a}.ts", audio=a).read_bytes() for a in (True, False))
+    (tmp_path / "in.ts").write_bytes((loud + silent) * 2)
+    dehaze_path(lite, tmp_path / "in.ts", target := tmp_path / "out.mkv")
+    pictures = np.array([frame.time for frame in decode(target)]).reshape(4, 12)
+    sounds = np.array([float(time) for time, _ in sound(target)]).reshape(2, -1)
+    assert np.ptp(pictures[::2, 0] - sounds[:, 0]) < 2e-3
+
+
+def test_a_restart_in_the_sound_alone_is_refused(lite, tmp_path):
+    parts = (
+        record(tmp_path / "part.ts", times, audio=True).read_bytes()
+        for times in (NTSC, range(15000, 120000, 1001))
+    )
+    (tmp_path / "in.ts").write_bytes(b"".join(parts))
+    with pytest.raises(DehazeError, match="sound would drift"):
+        dehaze_path(lite, tmp_path / "in.ts", tmp_path / "out.mp4")
+    assert not (tmp_path / "out.mp4").exists()
+
+
+@pytest.mark.parametrize(("pixels", "written"), [("gray", "420p"), ("gray16le", "420p10le")])
+def test_grey_stays_grey(pixels, written, lite, tmp_path):
+    grey = cv2.cvtColor(probes.sample((96, 64)), cv2.COLOR_BGR2GRAY)
+    with av.open(str(tmp_path / "in.mkv"), "w") as container:
+        video = container.add_stream("ffv1", 30, width=96, height=64, pix_fmt=pixels)
+        container.mux(video.encode(av.VideoFrame.from_ndarray(grey, "gray")) + video.encode(None))
+    dehaze_path(lite, tmp_path / "in.mkv", tmp_path / "out.mp4")
+    (frame,) = decode(tmp_path / "out.mp4")
+    assert frame.format.name.endswith(written)
+    result = to_uint8(bgr(frame))
+    assert np.ptp(result, axis=2).max() <= 1 and psnr(result[..., 0], lite.run(grey)) > 33
 
 
 def test_other_containers_and_compare(lite, tmp_path):
