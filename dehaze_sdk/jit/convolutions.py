@@ -1,4 +1,4 @@
-"""Direct convolutions. Each gives a few channels at a time, and leaves them in registers."""
+"""Convolutions. Each gives a few channels at a time, and leaves them in registers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -18,7 +18,36 @@ def in_groups(array: np.ndarray, size: int) -> np.ndarray:
     return np.moveaxis(padded.reshape(-1, size, *array.shape[1:]), 1, -1)
 
 
+class Stepwise(ABC):
+    """Works out a whole step of a kernel into scratch, before any other field."""
+
+    def __init__(
+        self, layout: Layout, kernel: Kernel, window: Window, step: tuple[int, int]
+    ) -> None:
+        self.kernel, self.window, self._outputs = kernel, window, len(kernel.weight)
+        self._rows, self._line = step[0], step[1] * LANES
+        self._biases = layout.constant(kernel.bias)
+        self._results = layout.scratch(self._rows * self._outputs * self._line)
+
+    @abstractmethod
+    def run(self, scope: Scope, top: Value, column: Value) -> None: ...
+
+    def block(self, scope: Scope, spots: Sequence[Spot], channel: Index, count: int) -> Block:
+        starts = [
+            self._result(scope, s.row % self._rows, channel) + s.across * LANES for s in spots
+        ]
+        return [[(start + n * self._line).load() for start in starts] for n in range(count)]
+
+    def _bias(self, scope: Scope, channel: Value) -> Value:
+        return (scope.constants + (channel + self._biases)).spread()
+
+    def _result(self, scope: Scope, row: Index, channel: Index) -> Memory:
+        return scope.scratch + ((row * self._outputs + channel) * self._line + self._results)
+
+
 class Direct(ABC):
+    """Works out the channels when they are asked for."""
+
     def __init__(self, layout: Layout, kernel: Kernel, words: Words, packed: np.ndarray) -> None:
         """`packed` has a row of words for each output, in the order that `_sum` reads them."""
         self.kernel, self.words, self._each = kernel, words, packed[0].size

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from dehaze_sdk.jit.convolutions import Stepwise
 from dehaze_sdk.jit.layout import Placed, Scope, Spot, Tensor
 from dehaze_sdk.jit.plan import Plan
 from dehaze_sdk.jit.pointwise import SpotWriter
@@ -52,8 +53,9 @@ def write(plan: Plan, name: str) -> str:
         for row in code.range(top, (top + band).at_most(height), plan.rows):
             for window, stride in plan.windows:
                 window.slide(scope, row * stride, column * stride, row <= top)
-            for tiled in plan.winograd.values():
-                tiled.run(scope, row, column)
+            for layer in plan.convolutions.values():
+                if isinstance(layer, Stepwise):
+                    layer.run(scope, row, column)
             _write_step(plan, scope, row, column, (width, height), sums)
         at["done"].count()
     code.finish(0)

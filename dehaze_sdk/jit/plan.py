@@ -5,8 +5,8 @@ from dataclasses import astuple
 
 import numpy as np
 
-from dehaze_sdk.jit import projections, winograd
-from dehaze_sdk.jit.convolutions import Depthwise, Direct, Spatial
+from dehaze_sdk.jit import dilated, projections, winograd
+from dehaze_sdk.jit.convolutions import Depthwise, Direct, Spatial, Stepwise
 from dehaze_sdk.jit.fields import Field
 from dehaze_sdk.jit.layout import Layout, words_for
 from dehaze_sdk.jit.schedule import Pass
@@ -34,8 +34,7 @@ class Plan:
         self.fields = [field for field in self.readers if field not in self._members] + work.fields
         self.rows, self.vectors = 2, 2
         self.windows: list[tuple[Window, int]] = []  # each with the stride of its readers
-        self.convolutions: dict[Field, Direct] = {}
-        self.winograd: dict[Field, winograd.Winograd] = {}
+        self.convolutions: dict[Field, Direct | Stepwise] = {}
         self._plan_convolutions()
 
         self.offsets: dict[Field, int] = {}  # into the constants, or for a mean into the sums
@@ -61,9 +60,11 @@ class Plan:
         convolutions = [field for field in self.work.fields if field.op == "conv"]
         words = {field: words_for(field.inputs, target) for field in convolutions}
         tiled = next((f for f in convolutions if winograd.suits(f, words[f])), None)
+        stacked = [f for f in convolutions if dilated.suits(f, words[f], target)]
         if tiled is not None:
-            self.vectors = winograd.outputs_across(tiled.detail)
-            self.rows = winograd.STACK * self.vectors
+            self.rows, self.vectors = winograd.step(tiled.detail, target)
+        elif stacked:
+            self.rows, self.vectors = dilated.step(stacked[0].detail)
         sharing = defaultdict(list)
         for field in convolutions:
             kernel = field.detail
@@ -84,11 +85,14 @@ class Plan:
             )
             self.windows.append((window, stride))
             for field in fields:
+                kind: type[Spatial | winograd.Winograd | dilated.Dilated]
                 if is_tiled:
-                    self.winograd[field] = winograd.Winograd(layout, field.detail, window)
+                    kind = winograd.Winograd
+                elif field in stacked and dilated.step(field.detail) == (self.rows, self.vectors):
+                    kind = dilated.Dilated
                 else:
                     kind = Depthwise if field.detail.depthwise else Spatial
-                    self.convolutions[field] = kind(layout, field.detail, window)
+                self.convolutions[field] = kind(layout, field.detail, window)
 
     def _plan_field(self, field: Field) -> None:
         layout, loaded, stored = self.layout, self.is_loaded(field), field in self.work.stored

@@ -90,15 +90,6 @@ class SpotWriter:
             return self._get(self._buffer(field, channel), count)
         if plan.is_loaded(field):
             return self._load(field, channel, count)
-        if field in plan.winograd:
-            tiled = plan.winograd[field]
-            starts = [
-                scope.scratch
-                + (spot.row % plan.rows * field.channels + channel) * tiled.line
-                + (tiled.results + spot.across * LANES)
-                for spot in self.spots
-            ]
-            return [[(start + n * tiled.line).load() for start in starts] for n in range(count)]
         if field.op == "conv":
             return plan.convolutions[field].block(scope, self.spots, channel, count)
         if field.op == "uniform":

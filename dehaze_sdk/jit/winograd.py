@@ -1,19 +1,18 @@
-"""Winograd's convolution on 6x6 tiles: 4 times fewer products for a 3x3, and 2.8 for a 5x5.
+"""Winograd's convolution: 4 times fewer products for a 3x3, and up to 6.25 for a 5x5.
 
-A tile and the kernel are each evaluated at six points along both axes, multiplied there, and
-interpolated back (Lavin and Gray, 2016). That magnifies rounding too much for BF16, so 16-bit
-products are INT16, on a scale that each step takes from the largest value in its own window. They
-need no calibration and cannot overflow.
+Its transforms magnify rounding too much for BF16, so 16-bit products are INT16, on a scale that
+each step takes from the largest value in its own window. They need no calibration and cannot
+overflow.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from dehaze_sdk.jit.convolutions import in_groups
+from dehaze_sdk.jit import tiles
+from dehaze_sdk.jit.convolutions import Stepwise, in_groups
 from dehaze_sdk.jit.fields import Field, Kernel
 from dehaze_sdk.jit.layout import Layout, Scope
 from dehaze_sdk.jit.target import Target
@@ -30,11 +29,8 @@ from dehaze_sdk.jit.words import (
     to_shorts,
 )
 
-TILE = 6
-STACK = 2  # a step is this many rows of 16 tiles
-_CELLS = TILE * TILE
 _TOGETHER = 8  # outputs that are multiplied, and then interpolated, at a time
-_NEAR, _FAR = 0.625, 1.5  # the points are 0, these on either side, and infinity
+_WORTH_ROUNDING = 32  # inputs of a large tile; with fewer, FP32 is as fast as INT16
 _INPUT_PEAK = 2**15 - 2
 _WEIGHT_SUM = 2**16 - 2  # of one output's magnitudes, so that 31 bits hold any sum
 
@@ -46,81 +42,43 @@ def suits(field: Field, words: Words) -> bool:
     return plain and wide and kernel.side in (3, 5) and words is not BYTES
 
 
-def outputs_across(kernel: Kernel) -> int:
-    return TILE + 1 - kernel.side
+def _tile(kernel: Kernel, target: Target) -> tiles.Tile:
+    """The large tile rounds more coarsely, gains nothing for a 3x3 and is timed on AVX2 only."""
+    return tiles.LARGE if kernel.side == 5 and not target.wide else tiles.SMALL
 
 
-def evaluate(d: Sequence[Any]) -> list[Any]:
-    """Six inputs to six points. Each pair of opposite points shares its even and odd halves."""
-    near, far = _NEAR**2, _FAR**2
-    points = [d[0] * (near * far) + (d[2] * -(near + far) + d[4])]
-    for point, other in ((_NEAR, far), (_FAR, near)):
-        even, odd = d[2] * -other + d[4], d[1] * -other + d[3]
-        points += [odd * point + even, odd * -point + even]
-    return [*points, d[1] * (near * far) + (d[3] * -(near + far) + d[5])]
+def step(kernel: Kernel, target: Target) -> tuple[int, int]:
+    """In rows and vectors: one row of 16 tiles, or two where the registers hold their sums."""
+    across = _tile(kernel, target).side + 1 - kernel.side
+    return across * (2 if target.wide else 1), across
 
 
-def interpolate(m: Sequence[Any], count: int) -> list[Any]:
-    halves = [(m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])]
-    results = [m[0] + halves[0][0] + halves[0][1]]
-    for n in range(1, count):
-        near, far = halves[n % 2]
-        rest = near * _NEAR**n + m[5] if n == count - 1 else near * _NEAR**n
-        results.append(far * _FAR**n + rest)
-    return results
-
-
-def _both_ways(transform: Callable[[Sequence[Any]], list[Any]], rows: Sequence[Any]) -> list[Any]:
-    """Return the results column by column."""
-    return [transform(column) for column in zip(*map(transform, rows), strict=True)]
-
-
-def kernel_at_points(weight: np.ndarray) -> np.ndarray:
-    """Return (outputs, cells, inputs), with the cells column by column."""
-    points, side = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR]), weight.shape[-1]
-    products = (points[:, None] - points + np.eye(5)).prod(1)
-    matrix = np.vstack([points[:, None] ** np.arange(side) / products[:, None], np.eye(side)[-1]])
-    cells = weight.reshape(-1, side * side) @ np.kron(matrix, matrix).T
-    return (
-        cells.reshape(*weight.shape[:2], TILE, TILE)
-        .transpose(0, 3, 2, 1)
-        .reshape(len(weight), _CELLS, -1)
-    )
-
-
-# How much each cell can exceed the tile's largest value.
-_GROWTH = np.outer(*[np.abs(evaluate(list(np.eye(TILE)))).sum(1)] * 2).ravel()
-
-
-class Winograd:
-    """Works out a whole step into scratch, at `results`, as (row, channel, pixel)."""
-
+class Winograd(Stepwise):
     def __init__(self, layout: Layout, kernel: Kernel, window: Window) -> None:
-        self.window, self._across, self._outputs = (
-            window,
-            outputs_across(kernel),
-            len(kernel.weight),
-        )
+        rows, self._across = step(kernel, layout.target)
+        super().__init__(layout, kernel, window, (rows, self._across))
+        tile = self._tile = _tile(kernel, layout.target)
+        self._levels = rows // self._across
         self._words = {"fp32": FP32, "bf16": SHORTS, "int16": AVX2_SHORTS}[layout.target.precision]
+        if tile is tiles.LARGE and window.source.channels < _WORTH_ROUNDING:
+            self._words = FP32
         self._span = self._words.channels // window.words.channels
         self._count = self._words.count(window.source.channels)
-        cells = kernel_at_points(kernel.weight)
+        cells = tile.kernel_at_points(kernel.weight)
         if self._words is not FP32:
             sizes = balance(kernel.weight)
             cells = cells / sizes
             least = np.abs(cells).sum(2) / (_WEIGHT_SUM - cells.shape[2])
             cells, steps = to_shorts(cells, least, _INPUT_PEAK)
             self._balance = layout.constant(sizes)
-            self._steps = layout.constant(steps * _GROWTH / _INPUT_PEAK)
+            self._steps = layout.constant(steps * tile.growth / _INPUT_PEAK)
+            self._rooms = layout.constant(_INPUT_PEAK / tile.growth)
         self._weights = layout.constant(in_groups(self._words.pack_array(cells), _TOGETHER))
-        self._bias = layout.constant(kernel.bias)
         # Again one vector more for each cell, to spread them over the cache.
-        self._cell_words = (self._count * STACK + 1) * LANES
-        self._inputs = layout.scratch(_CELLS * self._cell_words)
-        self._rows = layout.scratch(window.rows * TILE * self._words.channels * LANES)
-        self._sums = layout.scratch(_TOGETHER * STACK * _CELLS * LANES)
-        self.line = self._across * LANES
-        self.results = layout.scratch(STACK * self._across * self._outputs * self.line)
+        self._cell_words = (self._count * self._levels + 1) * LANES
+        self._inputs = layout.scratch(tile.cells * self._cell_words)
+        self._halfway = layout.scratch(window.rows * tile.side * self._words.channels * LANES)
+        self._sums = layout.scratch(_TOGETHER * self._levels * tile.cells * LANES)
 
     def run(self, scope: Scope, top: Value, column: Value) -> None:
         peak = self._peak(scope, top) if self._words is not FP32 else None
@@ -155,91 +113,90 @@ class Winograd:
             peak[0] = peak[0].at_least(code.shuffle(peak, [n ^ distance for n in range(LANES)]))
         return peak[0]
 
+    def _half_done(self, scope: Scope, row: Index, x: Index, channel: int = 0) -> Memory:
+        """Where a transform along one axis waits for the one along the other."""
+        place = (row * self._tile.side + x) * self._words.channels + channel
+        return scope.scratch + (place * LANES + self._halfway)
+
     def _transform_inputs(self, scope: Scope, top: Value, peak: Value | None) -> None:
-        """Along each row once, since the stacked tiles share some, and then down each column."""
-        code, window, channels = scope.code, self.window, range(self._words.channels)
-
-        def half_done(row: Index, x: int, channel: int) -> Memory:
-            return scope.scratch + (
-                ((row * TILE + x) * len(channels) + channel) * LANES + self._rows
-            )
-
-        def by_channel(row: Value, word: Value) -> Iterator[Sequence[Value]]:
-            for line in self._lines(scope, row, word):
-                loaded = [(line + window.offset(x)).load(INTS) for x in range(TILE)]
-                yield from zip(*map(window.words.unpack, loaded), strict=True)
-
+        """Along each row once, since stacked tiles share some, and then down each column."""
+        code = scope.code
         for word in code.range(0, self._count):
-            for row in code.range(0, window.rows):
-                for n, pixels in enumerate(by_channel(top + row, word)):
-                    for x, value in enumerate(evaluate(pixels)):
-                        half_done(row, x, n).store(value)
             scales = [] if peak is None else [b / peak for b in self._balances(scope, word)]
-            for level in code.range(0, STACK):
-                cells = scope.scratch + ((word * STACK + level) * LANES + self._inputs)
-                for x in range(TILE):
-                    columns = [
-                        evaluate(
-                            [half_done(level * self._across + y, x, n).load() for y in range(TILE)]
-                        )
-                        for n in channels
-                    ]
-                    for cell, values in enumerate(zip(*columns, strict=True), x * TILE):
-                        if scales:
-                            room = _INPUT_PEAK / _GROWTH[cell]
-                            values = tuple(
-                                v * (s * room) for v, s in zip(values, scales, strict=True)
-                            )
-                        (cells + cell * self._cell_words).store(self._words.pack(values))
+            for row in code.range(0, self.window.rows):
+                for n, pixels in enumerate(self._by_channel(scope, top + row, word)):
+                    for x, value in enumerate(self._tile.evaluate(pixels)):
+                        scaled = value * scales[n] if scales else value
+                        self._half_done(scope, row, x, n).store(scaled)
+            for level in code.range(0, self._levels):
+                for column in code.range(0, self._tile.side):
+                    self._evaluate_column(scope, word, level, column)
+
+    def _by_channel(self, scope: Scope, row: Value, word: Value) -> Iterator[Sequence[Value]]:
+        for line in self._lines(scope, row, word):
+            loaded = [(line + self.window.offset(x)).load(INTS) for x in range(self._tile.side)]
+            yield from zip(*map(self.window.words.unpack, loaded), strict=True)
+
+    def _evaluate_column(self, scope: Scope, word: Value, level: Value, x: Value) -> None:
+        tile, start = self._tile, (word * self._levels + level) * LANES + self._inputs
+        rows = [level * self._across + y for y in range(tile.side)]
+        columns = [
+            tile.evaluate([self._half_done(scope, row, x, n).load() for row in rows])
+            for n in range(self._words.channels)
+        ]
+        for y, values in enumerate(zip(*columns, strict=True)):
+            cell = x * tile.side + y
+            if self._words is not FP32:
+                room = (scope.constants + (cell + self._rooms)).spread()
+                values = tuple(value * room for value in values)
+            (scope.scratch + start + cell * self._cell_words).store(self._words.pack(values))
 
     def _sum_at(self, scope: Scope, output: Index, level: Index, cell: Index) -> Memory:
-        return scope.scratch + (((output * STACK + level) * _CELLS + cell) * LANES + self._sums)
+        place = (output * self._levels + level) * self._tile.cells + cell
+        return scope.scratch + (place * LANES + self._sums)
 
     def _multiply(self, scope: Scope, first: Value, top: Value, column: Value) -> None:
-        code, count = scope.code, self._count
-        for cell in code.range(0, _CELLS):
-            turn, turns = (
-                first // _TOGETHER * _CELLS + cell,
-                self._outputs // _TOGETHER * _CELLS,
-            )
+        code, count, cells, levels = scope.code, self._count, self._tile.cells, self._levels
+        block = _TOGETHER if scope.target.wide else _TOGETHER // 2  # whose sums fit in registers
+        for cell in code.range(0, cells):
+            turn, turns = first // _TOGETHER * cells + cell, self._outputs // _TOGETHER * cells
             self.window.prefetch(scope, top, column, turn, turns)
-            weights = scope.constants + (
-                (first * _CELLS + cell * _TOGETHER) * count + self._weights
-            )
+            weights = scope.constants + ((first * cells + cell * _TOGETHER) * count + self._weights)
             inputs = scope.scratch + (cell * self._cell_words + self._inputs)
-            for outputs, levels in _blocks(scope.target):
-                places = list(product(outputs, levels))
+            for start in range(0, _TOGETHER, block):
+                places = list(product(range(start, start + block), range(levels)))
                 sums = [code.constant(0, self._words.sums)] * len(places)
                 for word in code.range(0, count, carry=sums):
-                    operands = [inputs + (word * STACK + level) * LANES for level in levels]
-                    line = weights + word * _TOGETHER
-                    multiply(self._words, sums, operands, line + outputs[0])
+                    operands = [inputs + (word * levels + level) * LANES for level in range(levels)]
+                    multiply(self._words, sums, operands, weights + (word * _TOGETHER + start))
                 for place, total in zip(places, sums, strict=True):
                     self._sum_at(scope, *place, cell).store(total)
 
     def _transform_sums(self, scope: Scope, first: Value, peak: Value | None) -> None:
-        code, across = scope.code, self._across
+        """Down each column, and then along each row."""
+        code, across, tile = scope.code, self._across, self._tile
         for number in code.range(0, _TOGETHER):
             output = first + number
-            bias = (scope.constants + (output + self._bias)).spread()
-            for level in code.range(0, STACK):
-                start = self._sum_at(scope, number, level, 0)
-                sums = [(start + cell * LANES).load(self._words.sums) for cell in range(_CELLS)]
-                if peak is not None:
-                    steps = scope.constants + (output * _CELLS + self._steps)
-                    sums = [v.to_floats() * (steps + n).spread(FLOAT) for n, v in enumerate(sums)]
-                columns = [sums[at : at + TILE] for at in range(0, _CELLS, TILE)]
-                for y, row in enumerate(_both_ways(lambda m: interpolate(m, across), columns)):
+            for level in code.range(0, self._levels):
+                for column in code.range(0, tile.side):
+                    self._interpolate_column(scope, first, number, level, column)
+                for y in code.range(0, across):
+                    halfway = [self._half_done(scope, y, x).load() for x in range(tile.side)]
+                    row, bias = tile.interpolate(halfway, across), self._bias(scope, output)
                     row = [(value if peak is None else value * peak) + bias for value in row]
-                    line = ((level * across + y) * self._outputs + output) * self.line
-                    for at in range(0, self.line, LANES):
+                    line = self._result(scope, level * across + y, output)
+                    for at in range(0, self._line, LANES):
                         lanes = [x % across * LANES + x // across for x in range(at, at + LANES)]
-                        (scope.scratch + line + (self.results + at)).store(code.shuffle(row, lanes))
+                        (line + at).store(code.shuffle(row, lanes))
 
-
-def _blocks(target: Target) -> list[tuple[range, range]]:
-    """Split a cell's outputs and levels into blocks whose sums fit in registers."""
-    if target.wide:
-        return [(range(_TOGETHER), range(STACK))]
-    halves = range(_TOGETHER // 2), range(_TOGETHER // 2, _TOGETHER)
-    return [(half, range(level, level + 1)) for half in halves for level in range(STACK)]
+    def _interpolate_column(
+        self, scope: Scope, first: Value, number: Value, level: Value, x: Value
+    ) -> None:
+        tile, cell = self._tile, x * self._tile.side
+        start = self._sum_at(scope, number, level, cell)
+        sums = [(start + y * LANES).load(self._words.sums) for y in range(tile.side)]
+        if self._words is not FP32:
+            steps = scope.constants + ((first + number) * tile.cells + cell + self._steps)
+            sums = [v.to_floats() * (steps + y).spread(FLOAT) for y, v in enumerate(sums)]
+        for y, value in enumerate(tile.interpolate(sums, self._across)):
+            self._half_done(scope, y, x).store(value)

@@ -1,8 +1,10 @@
 """Each kind of kernel against PyTorch, on small networks written directly as fields."""
 
 import functools
+from contextlib import nullcontext
 from dataclasses import replace
 
+import emulation
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dehaze_sdk.jit import activations, winograd
+from dehaze_sdk.jit import activations, tiles
 from dehaze_sdk.jit.fields import Field, Kernel
 from dehaze_sdk.jit.program import Program
 from dehaze_sdk.jit.schedule import schedule
@@ -66,6 +68,13 @@ def joined(x):
     return replace(conv(replace(x, channels=33), 19, 1), inputs=parts)
 
 
+def side_by_side(x):
+    """Depthwise convolutions that share a window, though not all have one dilation."""
+    shapes = ((5, 3), (7, 3), (3, 2), (3, 1))
+    parts = tuple(conv(x, x.channels, side, dilation=d, depthwise=True) for side, d in shapes)
+    return replace(conv(replace(x, channels=4 * x.channels), 8, 1), inputs=parts)
+
+
 def around(middle, channels=16):
     inner = middle(conv(affine(FRAME, 1 / 128, -1), channels, 1))
     return affine(conv(inner, 3, 1), 60, 128).then("byte")
@@ -74,6 +83,8 @@ def around(middle, channels=16):
 NETWORKS = {
     "winograd 3x3": around(lambda x: conv(x, 24, 3)),
     "winograd 5x5": around(lambda x: conv(x, 16, 5, reflect=True), 24),
+    "wide winograd 5x5": around(lambda x: conv(x, 24, 5), 32),
+    "dilations side by side": around(side_by_side, 7),
     "odd widths": around(lambda x: conv(x, 6, 3).then("gelu"), 9),
     "joined 1x1s": around(lambda x: conv(joined(x).then("gelu"), 17, 1)),
     "dilated": around(lambda x: conv(x, 10, 7, dilation=3, reflect=True, depthwise=True), 10),
@@ -84,11 +95,17 @@ NETWORKS = {
 
 @pytest.fixture(scope="module", params=["fp32", "bf16", "avx2 fp32", "avx2 int16"])
 def programs(request, cpu):
-    if request.param == "bf16" and not cpu.has_short_products:
-        pytest.skip("needs AVX512-BF16 and VNNI")
     *capped, precision = request.param.split()
-    target = Target(("avx2", "fma") if capped else cpu.features, precision)
-    return functools.cache(lambda output, threads=2: Program(output, target, threads))
+    features = ("avx2", "fma") if capped else cpu.features
+    emulated = not (capped or (cpu.has_short_products if precision == "bf16" else cpu.wide))
+
+    @functools.cache
+    def program(output, threads=2):
+        with emulation.avx512() if emulated else nullcontext():
+            target = Target(emulation.FEATURES if emulated else features, precision)
+            return Program(output, target, threads)
+
+    return program
 
 
 def run(program, frame):
@@ -115,19 +132,21 @@ def test_any_size_matches_pytorch(name, programs, width, height):
     assert worst(run(program, frame), expected(output, frame)) < tolerance
 
 
-def test_the_thread_count_changes_nothing(programs):
-    output, frame = NETWORKS["winograd 3x3"], noise(300, 700)
+@pytest.mark.parametrize("name", ["winograd 3x3", "wide winograd 5x5", "dilated"])
+def test_the_thread_count_changes_nothing(name, programs):
+    output, frame = NETWORKS[name], noise(300, 700)
     assert np.array_equal(run(programs(output, 1), frame), run(programs(output, 5), frame))
 
 
 @pytest.mark.parametrize("tile", [[[1]], [[1, -1], [-1, 1]], [[1, 1, -1, -1]], [[-1], [1]]])
-def test_the_largest_inputs_and_weights_do_not_overflow(tile, programs):
+@pytest.mark.parametrize("side", [3, 5])
+def test_the_largest_inputs_and_weights_do_not_overflow(side, tile, programs):
     signs = np.tile(tile, (32, 64))[:32, :64]
     frame = np.repeat(255 * (signs[..., None] > 0), 3, 2).astype(np.uint8)
     same = conv(affine(FRAME, 8, -1020), 64, 1, weight=np.ones((64, 3, 1, 1)))
-    summed = conv(same, 16, 3, weight=np.ones((16, 64, 3, 3)) * signs[:3, :3])
+    summed = conv(same, 16, side, weight=np.ones((16, 64, 1, 1)) * signs[:side, :side])
     mean = conv(summed, 3, 1, weight=np.ones((3, 16, 1, 1)) / 16)
-    output = affine(mean, 120 / (3060 * 576), 128).then("byte")
+    output = affine(mean, 120 / (3060 * 64 * side**2), 128).then("byte")
     assert np.abs(expected(output, frame) - 128).max() > 70
     assert worst(run(programs(output), frame), expected(output, frame)) < 1.5
 
@@ -158,13 +177,14 @@ def test_channels_of_very_different_sizes_all_count(side, programs):
     assert worst(run(programs(output), frame), expected(output, frame)) < 1.5
 
 
+@pytest.mark.parametrize("points", [tiles.SMALL, tiles.LARGE], ids=["6x6", "8x8"])
 @given(st.sampled_from([3, 5]), st.integers(0, 999))
-def test_winograd_is_an_identity(side, seed):
-    rng = np.random.default_rng(seed)
-    tile, weight = rng.normal(size=(6, 6)), rng.normal(size=(1, 1, side, side))
-    inward = np.array(winograd.evaluate(np.eye(6)))
-    outward = np.array(winograd.interpolate(np.eye(6), 7 - side))
-    products = inward @ tile @ inward.T * winograd.kernel_at_points(weight).reshape(6, 6).T
+def test_winograd_is_an_identity(points, side, seed):
+    rng, n = np.random.default_rng(seed), points.side
+    tile, weight = rng.normal(size=(n, n)), rng.normal(size=(1, 1, side, side))
+    inward = np.array(points.evaluate(np.eye(n)))
+    outward = np.array(points.interpolate(np.eye(n), n + 1 - side))
+    products = inward @ tile @ inward.T * points.kernel_at_points(weight).reshape(n, n).T
     result = outward @ products @ outward.T
     assert worst(result, F.conv2d(torch.tensor(tile)[None], torch.tensor(weight))[0]) < 1e-12
 
