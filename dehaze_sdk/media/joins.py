@@ -20,39 +20,58 @@ class _Track:
     part: int
     read: int  # the latest decoding time, as the file gives it
     written: int | None = None  # the same, on the one clock
+    opened_by: Fraction | None = None  # the latest step, if it began a new part
     lag: Fraction = Fraction(0)
 
 
-def demux(container: Any) -> Iterator[Any]:
-    """Yield the packets on one clock. All tracks of a part move alike, so sound keeps its place."""
-    if not container.format.flags & av.format.Flags.ts_discont.value:
-        yield from container.demux()
-        return
-    shifts = [Fraction(0)]  # for each part, in seconds
-    tracks: dict[int, _Track] = {}
-    end = Fraction(0)
-    for packet in container.demux():
-        if packet.dts is not None:
-            tick, newest = packet.time_base, len(shifts) - 1
-            track = tracks.setdefault(packet.stream.index, _Track(newest, packet.dts))
-            step, track.read = (packet.dts - track.read) * tick, packet.dts
-            if packet.stream.type not in ("video", "audio"):  # too sparse to show a restart
-                track.part = newest
-            elif not -_BACK < step < _FORWARD:
-                track.part, track.lag = max(track.part + 1, newest), Fraction(0)
-            elif track.part < newest:
-                track.lag += step
-            if track.lag > _MAX_LAG:
-                raise DehazeError(
-                    f"{container.name} restarts its clock in some tracks only, so its sound would "
-                    "drift. Dehaze each part alone; the frames so far are in the .partial file."
-                )
+class _Clock:
+    """All tracks of a part move alike, so sound keeps its place."""
+
+    def __init__(self) -> None:
+        self._shifts = [Fraction(0)]  # for each part, in seconds
+        self._tracks: dict[int, _Track] = {}
+        self._end = Fraction(0)
+
+    def place(self, packet: Any) -> _Track:
+        tick = packet.time_base
+        track = self._tracks.setdefault(
+            packet.stream.index, _Track(len(self._shifts) - 1, packet.dts)
+        )
+        self._follow(track, packet)
+        shift = round(self._shifts[track.part] / tick)
+        if track.written is not None:
+            shift = max(shift, track.written + 1 - packet.dts)
+        track.written = packet.dts = packet.dts + shift
+        packet.pts = None if packet.pts is None else packet.pts + shift
+        self._end = max(self._end, (packet.dts + (packet.duration or 1)) * tick)
+        return track
+
+    def _follow(self, track: _Track, packet: Any) -> None:
+        """Move the track to the part that holds this packet."""
+        step, track.read = (packet.dts - track.read) * packet.time_base, packet.dts
+        newest, opened_by, track.opened_by = len(self._shifts) - 1, track.opened_by, None
+        if packet.stream.type not in ("video", "audio"):  # too sparse to show a restart
+            track.part = newest
+        elif opened_by is not None and abs(opened_by + step) < _BACK:  # one damaged timestamp
+            self._shifts.pop()
+            for each in self._tracks.values():
+                each.part = min(each.part, newest - 1)
+        elif not -_BACK < step < _FORWARD:
+            track.part, track.lag = max(track.part + 1, newest), Fraction(0)
             if track.part > newest:
-                shifts.append(end - packet.dts * tick)
-            shift = round(shifts[track.part] / tick)
-            if track.written is not None:
-                shift = max(shift, track.written + 1 - packet.dts)
-            track.written = packet.dts = packet.dts + shift
-            packet.pts = None if packet.pts is None else packet.pts + shift
-            end = max(end, (packet.dts + (packet.duration or 1)) * tick)
+                self._shifts.append(self._end - packet.dts * packet.time_base)
+                track.opened_by = step
+        else:
+            track.lag = track.lag + step if track.part < newest else Fraction(0)
+
+
+def demux(container: Any) -> Iterator[Any]:
+    """Yield the packets on one clock."""
+    may_restart, clock = container.format.flags & av.format.Flags.ts_discont.value, _Clock()
+    for packet in container.demux():
+        if may_restart and packet.dts is not None and clock.place(packet).lag > _MAX_LAG:
+            raise DehazeError(
+                f"{container.name} restarts its clock in some tracks only, so its sound would "
+                "drift. Dehaze each part alone; the frames so far are in the .partial file."
+            )
         yield packet

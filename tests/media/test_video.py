@@ -1,3 +1,4 @@
+import re
 from fractions import Fraction
 
 import av
@@ -125,6 +126,19 @@ def test_a_restart_is_closed_up_and_a_pause_is_kept(starts, length, lite, tmp_pa
     dehaze_path(lite, tmp_path / "in.ts", tmp_path / "out.mp4")
     times = [frame.time for frame in decode(tmp_path / "out.mp4")]
     assert len(times) == 24 and times[-1] - times[0] == pytest.approx(length, abs=0.1)
+
+
+def test_one_damaged_timestamp_is_no_restart(lite, tmp_path):
+    data = bytearray(record(tmp_path / "whole.ts", shifted(30)).read_bytes())
+    header = [found.start() for found in re.finditer(b"\0\0\1\xe0", data)][6]
+    data[header + 11] ^= 0x80  # a bit of its presentation time that is worth 23 seconds
+    if data[header + 7] & 0x40:
+        data[header + 16] ^= 0x80  # and of its decoding time
+    (tmp_path / "in.ts").write_bytes(data)
+    assert np.ptp([frame.time for frame in decode(tmp_path / "in.ts")]) > 20
+    dehaze_path(lite, tmp_path / "in.ts", tmp_path / "out.mp4")
+    times = [frame.time for frame in decode(tmp_path / "out.mp4")]
+    assert len(times) == 12 and np.ptp(times) < 0.5
 
 
 def test_a_part_may_be_silent(lite, tmp_path):
