@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from dehaze_export import checkpoints
+from dehaze_export.training import processes
 from dehaze_export.training.loop import TrainOptions, train
 from dehaze_export.training.losses import Objective
 from support import TORCHRUN, environment, write_pairs
@@ -78,3 +79,18 @@ def test_a_terminated_command_saves(launcher, loaders, tmp_path):
     step = checkpoints.read_pickle(tmp_path / "run" / "state.pt")["step"]
     assert step >= 1 and said.count(f"Saved step {step}.") == 1
     assert launcher or process.returncode == 143
+
+
+class Hangups(torch.utils.data.Dataset):
+    def __getitem__(self, step):
+        signal.raise_signal(signal.SIGHUP)
+        return step
+
+
+def test_loaders_outlive_their_terminal_under_nohup(monkeypatch):
+    monkeypatch.setattr(processes, "_loaders", lambda _: 1)
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert list(processes.load(Hangups(), range(3), torch.device("cpu"))) == [0, 1, 2]
+    finally:
+        signal.signal(signal.SIGHUP, before)

@@ -62,4 +62,6 @@ def _loaders(device: torch.device) -> int:
 def _leave_quietly(_: int) -> None:
     """If a signal killed a loader, torch would raise in the trainer, in the middle of its save."""
     for number in TERMINATING:
-        signal.signal(number, signal.default_int_handler)
+        # torch takes SIGTERM over in any case. SIGHUP may be the program's, or ignored by nohup.
+        if number == signal.SIGTERM or signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
