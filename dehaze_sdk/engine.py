@@ -148,6 +148,8 @@ class DehazeEngine:
             direct = bgr is image and out is not None and out.flags.c_contiguous
             target = out if direct and not np.may_share_memory(out, image) else np.empty_like(bgr)
             self._dehaze(bgr, target)
+            if frames.channels(image) > 2 and frames.is_monochrome(bgr):
+                frames.remove_tint(target)
             if strength < 1:
                 cv2.addWeighted(target, float(strength), bgr, 1 - float(strength), 0, target)
             result = frames.from_bgr(target, image, color)
@@ -161,10 +163,12 @@ class DehazeEngine:
         plain = batch.dtype == np.uint8 and batch.shape[3] == 3 and (strength, color) == (1, "bgr")
         size = self._backend.batch_for(*batch.shape[1:3]) if plain else 1
         for start in range(0, len(batch), size):
-            if size == 1:
-                self._run_array(batch[start], strength, out[start], color)
-            else:
-                self._backend.infer(batch[start : start + size], out[start : start + size])
+            part, results = batch[start : start + size], out[start : start + size]
+            if size > 1 and not any(map(frames.is_monochrome, part)):
+                self._backend.infer(part, results)
+                continue
+            for frame, result in zip(part, results, strict=True):
+                self._run_array(frame, strength, result, color)
         return out
 
     def _dehaze(self, bgr: np.ndarray, out: np.ndarray) -> None:

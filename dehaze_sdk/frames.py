@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FLOAT_SLACK = 1e-3
+_BAND = 32  # rows whose planes stay in the cache
 
 
 def check(image: Any) -> None:
@@ -47,7 +48,7 @@ def check(image: Any) -> None:
         )
 
 
-def _channels(image: np.ndarray) -> int:
+def channels(image: np.ndarray) -> int:
     return 1 if image.ndim == 2 else image.shape[2]
 
 
@@ -55,26 +56,43 @@ def to_bgr(image: np.ndarray, color: str) -> np.ndarray:
     """Return contiguous BGR of uint8, uint16 or float32. Such a frame is not copied."""
     dtype = np.float32 if image.dtype.kind == "f" else image.dtype.newbyteorder("=")
     image = np.ascontiguousarray(image, dtype)
-    channels = _channels(image)
-    if channels <= 2:
+    count = channels(image)
+    if count <= 2:
         return cv2.cvtColor(cv2.extractChannel(image, 0), cv2.COLOR_GRAY2BGR)
     if color == "rgb":
-        return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_RGBA2BGR)
-    return image if channels == 3 else cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
+        return cv2.cvtColor(image, cv2.COLOR_RGB2BGR if count == 3 else cv2.COLOR_RGBA2BGR)
+    return image if count == 3 else cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
 
 
 def from_bgr(bgr: np.ndarray, like: np.ndarray, color: str) -> np.ndarray:
     """Undo `to_bgr`, taking alpha from `like`."""
-    channels = _channels(like)
-    if channels <= 2:
+    count = channels(like)
+    if count <= 2:
         bgr = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
     elif color == "rgb":
         bgr = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
-    if channels in (2, 4):
+    if count in (2, 4):
         bgr = np.dstack([bgr, like[..., -1]])
     return (bgr if bgr.shape == like.shape else bgr.reshape(like.shape)).astype(
         like.dtype, copy=False
     )
+
+
+def is_monochrome(bgr: np.ndarray) -> bool:
+    """Whether this is a grey picture in three channels. A blank frame could be from any camera."""
+    height, width = bgr.shape[:2]
+    few = bgr[:: 1 + height // 16, :: 1 + width // 16]
+    if (few != few[..., :1]).any():  # settles nearly every colour frame, in microseconds
+        return False
+    for top in range(0, height, _BAND):
+        blue, green, red = cv2.split(bgr[top : top + _BAND])
+        if cv2.norm(blue, green, cv2.NORM_INF) or cv2.norm(blue, red, cv2.NORM_INF):
+            return False
+    return bool(few.min() < few.max() or bgr.min() < bgr.max())
+
+
+def remove_tint(bgr: np.ndarray) -> None:
+    cv2.cvtColor(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR, bgr)
 
 
 def to_uint8(image: np.ndarray) -> np.ndarray:

@@ -11,14 +11,13 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from dehaze_sdk import frames
 from dehaze_sdk.concurrency import ordered_map
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.media import joins
 from dehaze_sdk.media.jobs import Job, JobOptions
 from dehaze_sdk.media.steady import Steady
-from dehaze_sdk.media.video_writer import VideoWriter, is_grey, open_output, to_bgr
+from dehaze_sdk.media.video_writer import VideoWriter, open_output, to_bgr
 from dehaze_sdk.progress import progress_bar
 from dehaze_sdk.spec import check_pixels
 
@@ -101,14 +100,12 @@ def _copy_tracks(source: Any, output: Any, target: Path) -> dict[int, Any]:
 
 def dehaze_video(engine: DehazeEngine, job: Job, options: JobOptions) -> None:
     first = _first_frame(job.source)
-    steady, grey = Steady(), is_grey(first)
+    steady = Steady()
 
     def dehaze(item: Any) -> Any:
         if not isinstance(item, _Picture):
             return item
-        hazy = item.hazy[..., 0] if grey else item.hazy  # or the network would tint it
-        clear = engine.run(hazy, strength=options.strength, color="bgr")
-        return item._replace(clear=frames.to_bgr(clear, "bgr"))
+        return item._replace(clear=engine.run(item.hazy, strength=options.strength, color="bgr"))
 
     with _open_input(job.source) as source, open_output(job.target) as output:
         video = source.streams.video[0]

@@ -161,7 +161,10 @@ def test_a_restart_in_the_sound_alone_is_refused(lite, tmp_path):
     assert not (tmp_path / "out.mp4").exists()
 
 
-@pytest.mark.parametrize(("pixels", "written"), [("gray", "420p"), ("gray16le", "420p10le")])
+@pytest.mark.parametrize(
+    ("pixels", "written"),
+    [("gray", "420p"), ("gray16le", "420p10le"), ("yuv420p", "420p"), ("yuv420p10le", "420p10le")],
+)
 def test_grey_stays_grey(pixels, written, lite, tmp_path):
     grey = cv2.cvtColor(probes.sample((96, 64)), cv2.COLOR_BGR2GRAY)
     with av.open(str(tmp_path / "in.mkv"), "w") as container:

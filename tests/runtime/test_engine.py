@@ -7,7 +7,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from dehaze_sdk import DehazeEngine, DehazeError, bundled, probes
+from dehaze_sdk import DehazeEngine, DehazeError, bundled, maps, probes
 from dehaze_sdk.backends import cuda
 from dehaze_sdk.metrics import psnr
 from support import worst
@@ -43,6 +43,35 @@ def test_views_give_the_same_as_copies(engine):
     frozen.flags.writeable = False
     for view in (FRAME[::-1, :, ::-1], FRAME[::2, 5:60], np.asfortranarray(FRAME), frozen):
         assert np.array_equal(engine.run(view), engine.run(view.copy()))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_grey_picture_stored_as_colour_is_not_tinted(engine, dtype, channels):
+    grey = (FRAME[..., 1] * (maps.full_scale(np.dtype(dtype)) / 255)).astype(dtype)
+    result = engine.run(np.dstack([grey] * channels))
+    assert all(np.array_equal(result[..., c], engine.run(grey)) for c in range(3))
+
+
+@pytest.mark.parametrize("channel", range(3))
+def test_one_coloured_pixel_makes_a_colour_picture(engine, channel):
+    frame = np.dstack([FRAME[..., 1]] * 3)
+    frame[1, 1, channel] += 1
+    assert np.ptp(engine.run(frame), axis=2).max() > 2
+
+
+def test_a_blank_frame_gets_the_networks_own_answer(engines):
+    engine, blank = engines("rranet"), np.full((1, 48, 64, 3), 150, np.uint8)
+    engine._backend.infer(blank, expected := np.empty_like(blank))
+    assert np.ptp(expected, axis=3).any() and np.array_equal(engine.run(blank), expected)
+
+
+def test_a_grey_frame_in_a_batch_is_not_tinted(engines, monkeypatch):
+    engine = engines("rranet")
+    monkeypatch.setattr(engine._backend, "batch_for", lambda *_: 2)
+    batch = np.stack([FRAME, np.dstack([FRAME[..., 1]] * 3), 255 - FRAME])
+    expected = [engine.run(frame) for frame in batch]
+    assert np.array_equal(engine.run(batch, out=batch), expected)
 
 
 def test_results_and_inputs_are_never_overwritten(engine):
