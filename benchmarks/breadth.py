@@ -20,7 +20,8 @@ from dehaze_sdk import DehazeEngine, bundled, probes
 from dehaze_sdk.benchmark import measure
 from dehaze_sdk.concurrency import cores
 from dehaze_sdk.evaluate import evaluate
-from dehaze_sdk.media import dehaze_path, photos, video
+from dehaze_sdk.media import dehaze_path, photos
+from dehaze_sdk.media.video_reader import first_frames, read_items
 from dehaze_sdk.media.video_writer import VideoWriter, open_output
 from dehaze_sdk.spec import Size, parse_size
 
@@ -56,9 +57,9 @@ def _write_video(path: Path, frames: list[np.ndarray]) -> None:
             writer.write(frame, number)
 
 
-def _decode_video(path: Path, size: Size) -> None:
+def _decode_video(path: Path, firsts: dict[int, av.VideoFrame]) -> None:
     with av.open(str(path)) as container:
-        for _ in video.read_items(container, size, 1):
+        for _ in read_items(container, firsts):
             pass
 
 
@@ -84,7 +85,7 @@ def at_size(engine: DehazeEngine, size: Size, folder: Path, budget_ms: float) ->
     # Inference fills every core; a codec's processor time can at best be shared among them.
     photo_floor = run * count + clock(code_photos)[1] / cores()
     coding = (
-        clock(partial(_decode_video, clip, size))[1]
+        clock(partial(_decode_video, clip, first_frames(clip)))[1]
         + clock(partial(_write_video, folder / "coded.mp4", clear))[1]
     )
     in_folder = clock(partial(dehaze_path, engine, pairs / "hazy", folder / "out"))[0]

@@ -52,6 +52,8 @@ def _run(args: Namespace) -> int:
             report = media.dehaze_path(engine, args.input, args.output, **asdict(options))
     for reason in report.failed.values():
         print(f"failed: {reason}", file=sys.stderr)
+    if report.left_out:
+        print(f"Only the input has {'; '.join(report.left_out)}. Keep it.", file=sys.stderr)
     written = report.written
     summary = f"Wrote {written[0]}" if len(written) == 1 else f"Wrote {len(written)} photos"
     if report.skipped:

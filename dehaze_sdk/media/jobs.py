@@ -32,6 +32,7 @@ class Report:
     written: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)  # outputs that were there already
     failed: dict[Path, str] = field(default_factory=dict)  # by input, the reason
+    left_out: list[str] = field(default_factory=list)  # parts of a video that could not be copied
 
 
 class Job(NamedTuple):

@@ -9,6 +9,8 @@ from typing import Any
 
 import av
 import numpy as np
+from av.codec.context import Flags
+from av.video.frame import PictureType
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from dehaze_sdk.errors import DehazeError
@@ -46,16 +48,19 @@ def is_grey(frame: av.VideoFrame) -> bool:
     )
 
 
-def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> np.ndarray:
+def to_bgr_frame(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> av.VideoFrame:
     """Convert by the frame's own matrix and range."""
-    converted = reformatter.reformat(
+    return reformatter.reformat(
         frame,
         *size,
         "bgr48le" if is_deep(frame) else "bgr24",
         src_color_range=frame.color_range,
         interpolation=EXACT,
     )
-    return np.ascontiguousarray(converted.to_ndarray())
+
+
+def to_bgr(frame: av.VideoFrame, reformatter: VideoReformatter, size: Size) -> np.ndarray:
+    return np.ascontiguousarray(to_bgr_frame(frame, reformatter, size).to_ndarray())
 
 
 @contextmanager
@@ -88,13 +93,13 @@ def open_output(path: Path, *, live: bool = False) -> Iterator[Any]:
 
 
 class VideoWriter:
-    """Adds a stream with the depth, chroma, colour tags and rotation of the frame `like`."""
+    """Adds a stream with the depth, chroma, fields, colour tags and rotation of `like`."""
 
     def __init__(
         self, container: Any, like: av.VideoFrame, size: Size, time_base: Fraction, rate: Fraction
     ) -> None:
         self._container, self._time_base = container, time_base
-        self._reformatter = VideoReformatter()
+        self._reformatter, self._resizer = VideoReformatter(), VideoReformatter()
         codec, options = ENCODERS[Path(container.name).suffix.lower()]
         stream = self.stream = container.add_stream(codec, rate, options=options)
         context = stream.codec_context
@@ -102,6 +107,9 @@ class VideoWriter:
         context.pix_fmt = _pixel_format(like)
         stream.time_base = context.time_base = time_base
         context.thread_type = "FRAME"
+        # x264 needs whole chroma rows in each field.
+        if like.interlaced_frame and not like.height % (4 if "420" in context.pix_fmt else 2):
+            context.flags |= Flags.interlaced_dct | Flags.interlaced_me
         is_yuv = not like.format.is_rgb and like.colorspace != _RGB
         context.colorspace = like.colorspace if is_yuv else _BT709
         context.color_range = _FULL_RANGE if "yuvj" in like.format.name else like.color_range
@@ -117,16 +125,30 @@ class VideoWriter:
         like.colorspace, like.color_range = _BT709, _LIMITED_RANGE
         return cls(container, like, size, time_base, Fraction(30))
 
-    def write(self, bgr: np.ndarray, pts: int, duration: int = 0) -> None:
+    def write(self, bgr: np.ndarray, pts: int, over: av.VideoFrame | None = None) -> None:
+        """`over` is the BGR frame that this replaces, and is overwritten.
+
+        PyAV has no other way to give a frame its field order and closed captions.
+        """
         context = self.stream.codec_context
+        if over is None:
+            depth = "bgr24" if bgr.dtype == np.uint8 else "bgr48le"
+            frame = av.VideoFrame.from_numpy_buffer(bgr, depth)
+        else:
+            frame, size = over, (context.width, context.height)
+            if (over.width, over.height) != size:
+                frame = self._resizer.reformat(over, *size, interpolation=Interpolation.POINT)
+            frame.make_writable()
+            frame.to_ndarray()[:] = bgr
+            frame.pict_type = PictureType.NONE  # the encoder would obey it
         frame = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(bgr, "bgr24" if bgr.dtype == np.uint8 else "bgr48le"),
+            frame,
             format=context.pix_fmt,
             dst_colorspace=context.colorspace,
             dst_color_range=context.color_range,
             interpolation=EXACT,
         )
-        frame.pts, frame.time_base, frame.duration = pts, self._time_base, duration
+        frame.pts, frame.time_base = pts, self._time_base
         with uninterrupted():  # a dropped packet would smear the frames that refer to it
             self._container.mux(self.stream.encode(frame))
 
