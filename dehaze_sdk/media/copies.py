@@ -1,5 +1,6 @@
-"""What a video file holds beside its pictures, carried to the output untouched."""
+"""What a video file holds beside its pictures, carried to the output."""
 
+import io
 from collections.abc import Collection
 from fractions import Fraction
 from pathlib import Path
@@ -8,33 +9,45 @@ from typing import Any
 import av
 
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.media.sound import Converter
 from dehaze_sdk.media.video_reader import is_cover, open_input
 
 # FFmpeg takes any data track into some formats, but can describe only these. GoPro's is bin_data.
 _DATA = ("bin_data", "klv", "timed_id3")
 _COVERS = {"mjpeg": "jpeg", "png": "png"}
+_MPEG_TS = ("aac", "aac_latm", "ac3", "eac3", "dts", "truehd", "mp2", "mp3", "opus", "dvb_subtitle")
+_AVCHD = ("pcm_bluray", "hdmv_pgs_subtitle")  # these need the camcorders' form of MPEG-TS
 _NO_CHAPTERS = ("avi", "mpegts")
 
 
 class Copies:
-    """Sound and subtitles must fit the output. Anything else that does not is in `left_out`."""
+    """Sound that does not fit is converted, subtitles raise, and the rest is in `left_out`."""
 
     def __init__(self, source: Any, output: Any, target: Path, dehazed: Collection[int]) -> None:
         self.left_out: list[str] = []
         self._source, self._output, self._target = source, output, target
         self._copies: dict[int, Any] = {}
+        self._converters: dict[int, Converter] = {}
         self._times: dict[int, int] = {}
         output.metadata.update(source.metadata)
         self._add_chapters()
-        for stream in (*source.streams.audio, *source.streams.subtitles):
-            self._add(stream)
+        tracks = [s for s in (*source.streams.audio, *source.streams.subtitles) if _codec(s)]
+        self._avchd = source.format.name == output.format.name == "mpegts" and any(
+            _codec(stream) in _AVCHD for stream in tracks
+        )
+        if self._avchd:
+            output.container_options["mpegts_m2ts_mode"] = "1"
+        for stream in tracks:
+            self._add_track(stream)
         for stream in source.streams:
-            if stream.index not in (*dehazed, *self._copies):
+            if stream.index not in (*dehazed, *self._copies, *self._converters):
                 self._offer(stream)
 
     def write(self, packet: Any, now: Fraction) -> None:
         """`now` is the time of the latest picture, in seconds."""
         index = packet.stream.index
+        if index in self._converters:
+            self._converters[index].write(packet)
         if index not in self._copies:
             return
         if packet.stream.type == "data":  # a drone's KLV may have no clock, or an unsteady one
@@ -43,6 +56,10 @@ class Copies:
             packet.pts = packet.dts = time
         packet.stream = self._copies[index]
         self._output.mux(packet)
+
+    def finish(self) -> None:
+        for converter in self._converters.values():
+            converter.finish()
 
     def _add_chapters(self) -> None:
         chapters = self._source.chapters()
@@ -72,27 +89,62 @@ class Copies:
         else:
             self.left_out.append(name)
 
-    def _add(self, stream: Any) -> None:
-        try:
-            copy = self._output.add_stream_from_template(stream, opaque=True)
-        except ValueError as error:
+    def _add_track(self, stream: Any) -> None:
+        """Sound or subtitles."""
+        if self._holds(stream):
+            self._add(stream)
+        elif stream.type == "audio":
+            converter = self._converters[stream.index] = Converter(stream, self._output)
+            _label(converter.stream, stream)
+        else:
             raise DehazeError(
-                f"{self._target} cannot hold the {stream.type} track ({error}). Write a .mkv, or "
-                "the input's own format."
-            ) from error
-        copy.metadata.update(stream.metadata)
-        copy.disposition = stream.disposition
+                f"{self._target} cannot hold {_codec(stream)} subtitles. Write a .mkv, or the "
+                "input's own format."
+            )
+
+    def _holds(self, stream: Any) -> bool:
+        kind = self._output.format.name
+        if kind == "mpegts":  # it takes anything, as bytes that no player can identify
+            return _codec(stream) in _MPEG_TS + _AVCHD * self._avchd
+        try:
+            with av.open(io.BytesIO(), "w", format=kind) as trial:
+                copy = trial.add_stream_from_template(stream, opaque=True)
+                trial.start_encoding()
+                # Some sound is refused only as the file closes, which would waste the whole job.
+                if stream.type == "audio" and (packet := self._first_packet(stream)).size:
+                    packet.stream = copy
+                    trial.mux(packet)
+        except (ValueError, av.FFmpegError):
+            return False
+        return True
+
+    def _add(self, stream: Any) -> None:
+        copy = self._output.add_stream_from_template(stream, opaque=True)
         self._copies[stream.index] = copy
+        _label(copy, stream)
 
     def _attach(self, cover: Any) -> None:
-        """Matroska would take a cover for a video track. Its picture is known only as a packet."""
-        with open_input(Path(self._source.name)) as again:
-            picture = bytes(next(again.demux(again.streams[cover.index])))
-        kind = _COVERS[cover.name]
+        """Matroska would take a copy for a video track."""
+        kind = _COVERS[str(_codec(cover))]
         name = cover.metadata.get("filename", f"cover.{kind}")
-        self._output.add_attachment(name, f"image/{kind}", picture)
+        self._output.add_attachment(name, f"image/{kind}", bytes(self._first_packet(cover)))
+
+    def _first_packet(self, stream: Any) -> Any:
+        with open_input(Path(self._source.name)) as again:
+            return next(again.demux(again.streams[stream.index]))
+
+
+def _codec(stream: Any) -> str | None:
+    """None where FFmpeg has no decoder. PyAV cannot copy such a track either."""
+    context = stream.codec_context
+    return None if context is None else str(context.codec.canonical_name)
+
+
+def _label(copy: Any, stream: Any) -> None:
+    copy.metadata.update(stream.metadata)
+    copy.disposition = stream.disposition
 
 
 def _is_plain_cover(stream: Any) -> bool:
     thumbnails = stream.disposition & av.stream.Disposition.timed_thumbnails
-    return not thumbnails and stream.codec_context is not None and stream.name in _COVERS
+    return not thumbnails and _codec(stream) in _COVERS

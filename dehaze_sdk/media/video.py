@@ -80,4 +80,5 @@ def dehaze_video(engine: DehazeEngine, job: Job, options: JobOptions) -> list[st
                 track.write(item, clear)
                 now = item.pts * track.time_base
                 bar.advance(task)
+        copies.finish()
     return copies.left_out

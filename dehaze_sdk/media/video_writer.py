@@ -79,17 +79,24 @@ def open_output(path: Path, *, live: bool = False) -> Iterator[Any]:
         with av.open(str(partial.absolute()), "w", container_options=options) as container:
             try:
                 yield container
-            finally:
-                for stream in container.streams.video:
-                    if stream.codec_context is not None and stream.codec_context.is_open:
-                        with suppress(av.error.EOFError):
-                            container.mux(stream.encode(None))
+            except BaseException:
+                with suppress(Exception):  # a second failure would hide the cause
+                    _drain(container)
+                raise
+            _drain(container)
         partial.replace(path)
     except (av.FFmpegError, OSError) as error:
         raise DehazeError(
             f"Cannot write {path}: {error.strerror}. Check the folder and the free space, "
             "or try a .mkv."
         ) from error
+
+
+def _drain(container: Any) -> None:
+    for stream in container.streams.video:
+        if stream.codec_context is not None and stream.codec_context.is_open:
+            with suppress(av.error.EOFError):
+                container.mux(stream.encode(None))
 
 
 class VideoWriter:

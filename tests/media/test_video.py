@@ -157,8 +157,6 @@ def test_a_partial_name_never_replaces_a_file(lite, tmp_path):
 
 def test_bad_videos(lite, tmp_path):
     source = record(tmp_path / "in.mp4", audio=True)
-    with pytest.raises(DehazeError, match="cannot hold the audio"):
-        dehaze_path(lite, source, tmp_path / "out.webm")
     with pytest.raises(DehazeError, match="no video suffix"):
         dehaze_path(lite, source, tmp_path / "out.xyz")
     source.write_bytes(source.read_bytes()[:2000])
