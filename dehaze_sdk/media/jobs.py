@@ -32,7 +32,7 @@ class Report:
     written: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)  # outputs that were there already
     failed: dict[Path, str] = field(default_factory=dict)  # by input, the reason
-    left_out: list[str] = field(default_factory=list)  # parts of a video that could not be copied
+    left_out: list[str] = field(default_factory=list)  # what one file had, and its output lacks
 
 
 class Job(NamedTuple):
@@ -52,16 +52,20 @@ def check_target(source: Path | None, target: Path, options: JobOptions) -> None
         raise DehazeError(f"{target} exists. Choose another output, or add --overwrite.")
 
 
-def dehaze_photo(engine: DehazeEngine, job: Job, options: JobOptions) -> None:
+def dehaze_photo(engine: DehazeEngine, job: Job, options: JobOptions) -> list[str]:
+    """Return the names of what the output could not hold."""
     kind = photos.format_of(job.target)
     photo = photos.read(job.source)
     same_format = photos.FORMATS.get(job.source.suffix.lower()) == kind
     if options.strength == 0 and same_format and not options.compare:
         write_atomic(job.target, read_bytes(job.source))  # encoding a JPEG again would change it
-        return
+        return []
     clear = engine.run(photo.pixels, strength=options.strength, color="rgb")
     photo.pixels = np.hstack([photo.pixels, clear]) if options.compare else clear
+    if options.compare and photo.bands is not None:
+        photo.bands = np.hstack([photo.bands] * 2)
     photos.write(photo, job.target)
+    return ["the bands after RGB"] if photo.bands is not None and kind != "TIFF" else []
 
 
 def attempt(engine: DehazeEngine, job: Job, options: JobOptions) -> Outcome:

@@ -26,8 +26,9 @@ def dehaze_path(engine: DehazeEngine, source: PathLike, target: PathLike, **opti
         target /= source.name
     jobs.check_target(source, target, chosen)
     if {source.suffix.lower(), target.suffix.lower()} & photos.FORMATS.keys():
-        jobs.dehaze_photo(engine, Job(source, target), chosen)
-        return Report(written=[target])
-    from dehaze_sdk.media.video import dehaze_video
+        left_out = jobs.dehaze_photo(engine, Job(source, target), chosen)
+    else:
+        from dehaze_sdk.media.video import dehaze_video
 
-    return Report(written=[target], left_out=dehaze_video(engine, Job(source, target), chosen))
+        left_out = dehaze_video(engine, Job(source, target), chosen)
+    return Report(written=[target], left_out=left_out)

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from dehaze_sdk import frames
 from dehaze_sdk.errors import DehazeError, last_line
 from dehaze_sdk.files import atomic
-from dehaze_sdk.media import deep
+from dehaze_sdk.media import png, tiff, upright
 from dehaze_sdk.spec import check_pixels
 
 FORMATS = {
@@ -45,6 +45,8 @@ class Photo:
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
     text: dict[str, str] = field(default_factory=dict)
+    colour_chunks: dict[bytes, bytes] = field(default_factory=dict)  # a PNG's
+    bands: np.ndarray | None = None  # a TIFF's further ones, such as infrared, as (H, W, C)
 
 
 def find_photos(folder: Path, skip: Path | None = None) -> list[Path]:
@@ -66,7 +68,7 @@ def read(path: Path) -> Photo:
     try:
         with path.open("rb") as file, _open(file) as image:
             check_pixels(*image.size, path)
-            if image.format != "MPO" and getattr(image, "is_animated", False):
+            if not _has_one_picture(image, path):
                 raise DehazeError(f"{path} holds several pictures. Save each as a file of its own.")
             return _decode(image, path)
     except UnidentifiedImageError as error:
@@ -86,14 +88,20 @@ def read_rgb(path: Path) -> np.ndarray:
     return frames.to_uint8(frames.to_bgr(pixels, "rgb"))
 
 
+def _has_one_picture(image: Image.Image, path: Path) -> bool:
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return True
+    return image.format == "TIFF" and tiff.has_one_picture(path)
+
+
 def _open(file: io.BufferedReader) -> Image.Image:
     """Pillow's own size limit is below today's cameras; ours applies in its place."""
     with _header_lock:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             image = Image.open(file, formats=sorted(set(FORMATS.values())))
-            if image.format == "TIFF" and not deep.is_deep(image):  # it checks again as it loads
-                check_pixels(*image.size, file.name)
+            if image.format == "TIFF" and not tiff.is_beyond_pillow(image):
+                check_pixels(*image.size, file.name)  # it checks again as it loads
                 _load_tags(image)
                 image.load()
             return image
@@ -109,10 +117,15 @@ def _load_tags(image: Image.Image) -> Image.Exif:
 
 
 def _decode(image: Image.Image, path: Path) -> Photo:
-    is_deep = deep.is_deep(image)
+    is_deep_png, bands = png.is_beyond_pillow(image), None
     source = _load_tags(image)
-    if is_deep:
-        pixels = deep.read(path, image, source.get(_ORIENTATION, 1))
+    orientation = source.get(_ORIENTATION, 1)
+    if is_deep_png:
+        pixels = upright.pixels(png.read(path), orientation)
+    elif tiff.is_beyond_pillow(image):
+        pixels, rest = (upright.pixels(part, orientation) for part in tiff.read(path))
+        pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        bands = rest if rest.size else None
     else:
         ImageOps.exif_transpose(image, in_place=True)
         pixels = frames.pil_pixels(_without_cmyk(image))
@@ -126,9 +139,11 @@ def _decode(image: Image.Image, path: Path) -> Photo:
         pixels,
         exif,
         None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile"),
-        xmp and deep.upright_xmp(xmp),
+        xmp and upright.xmp(xmp),
         image.info.get("dpi"),
         {k: v for k, v in text.items() if not k.startswith(("XML:", "Raw profile type exif"))},
+        png.colour_chunks(path) if image.format == "PNG" else {},
+        bands,
     )
 
 
@@ -160,7 +175,10 @@ def write(photo: Photo, path: Path) -> None:
         pixels = pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3]
     with atomic(path) as scratch, scratch.open("w+b") as file:
         try:
-            _encode(pixels, kind, _options(photo, kind), file)
+            if kind == "TIFF" and (pixels.dtype != np.uint8 or photo.bands is not None):
+                file.write(tiff.encode(pixels, photo.bands, _options(photo, kind)["exif"]))
+            else:
+                _encode(pixels, kind, _options(photo, kind), file)
         except _BAD_DATA as error:
             if getattr(error, "errno", None):
                 raise
@@ -175,11 +193,9 @@ def write(photo: Photo, path: Path) -> None:
 
 def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any], file: BinaryIO) -> None:
     """Pillow lets other threads run only while it writes to a real file."""
-    if pixels.dtype != np.uint8 and kind == "TIFF":
-        file.write(deep.encode_tiff(pixels, options["exif"]))
-    elif pixels.dtype != np.uint8 and kind == "PNG":
+    if pixels.dtype != np.uint8 and kind == "PNG":
         _encode(np.zeros((1, 1), np.uint8), kind, options, donor := io.BytesIO())
-        file.write(deep.encode_png(pixels, donor.getvalue()))
+        file.write(png.encode(pixels, donor.getvalue()))
     else:
         if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes
             options = options | {"exif": options["exif"].tobytes()}
@@ -205,6 +221,8 @@ def _options(photo: Photo, kind: str) -> dict[str, Any]:
         options["exif"] = exif
     elif kind == "PNG":
         chunks = PngImagePlugin.PngInfo()
+        for name, data in photo.colour_chunks.items():
+            chunks.add(name, data)
         for key, value in photo.text.items():
             chunks.add_text(key, value)
         if photo.xmp:

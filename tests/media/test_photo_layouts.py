@@ -1,0 +1,78 @@
+"""The ways in which editors and mapping tools store the same picture."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, PngImagePlugin
+
+from dehaze_sdk import DehazeError, probes
+from dehaze_sdk.media import dehaze_path, photos
+
+RGB = probes.sample((96, 64))[..., ::-1].copy()
+DEEP = RGB.astype(np.uint16) * 257
+GREY = DEEP[..., 1]
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "meant"),
+    [
+        (np.moveaxis(DEEP, 2, 0), {"planarconfig": "separate", "photometric": "rgb"}, DEEP),
+        (DEEP, {"tile": (32, 32), "compression": "zstd"}, DEEP),
+        (DEEP, {"compression": "lzw", "predictor": True, "byteorder": ">"}, DEEP),
+        (65535 - GREY, {"photometric": "miniswhite"}, GREY),
+        (GREY, {"byteorder": ">"}, GREY),
+        (np.uint16([[0, 1365, 4095, 0]]), {"bitspersample": 12}, [[0, 21845, 65535, 0]]),
+        (
+            np.uint16([[[100, 2000, 13107, 13107], [0, 0, 0, 0]]]),
+            {"photometric": "rgb", "extrasamples": ["assocalpha"]},
+            [[[500, 10000, 65535, 13107], [0, 0, 0, 0]]],
+        ),
+    ],
+)
+def test_a_deep_tiff_reads_as_it_was_meant(stored, options, meant, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    pixels = photos.read(tmp_path / "a.tif").pixels
+    assert pixels.dtype == np.uint16 and np.array_equal(pixels, meant)
+
+
+@pytest.mark.parametrize("rgb", [RGB, DEEP])
+def test_an_infrared_band_is_kept_and_is_no_transparency(rgb, lite, tmp_path):
+    source, band = tmp_path / "a.tif", rgb[..., 0] // 2
+    tifffile.imwrite(source, np.dstack([rgb, band]), photometric="rgb", extrasamples=[0])
+    dehaze_path(lite, source, tmp_path / "b.tif", compare=True)
+    with tifffile.TiffFile(tmp_path / "b.tif") as result:
+        assert result.pages.first.extrasamples == (0,)
+        samples = result.pages.first.asarray()
+    assert np.array_equal(samples[:, 96:], np.dstack([lite.run(rgb, color="rgb"), band]))
+    assert dehaze_path(lite, source, tmp_path / "b.png").left_out == ["the bands after RGB"]
+    assert Image.open(tmp_path / "b.png").mode == "RGB"
+
+
+@pytest.mark.parametrize("rgb", [RGB, DEEP])
+def test_overviews_are_not_pages(rgb, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for step in (1, 2, 4):
+            file.write(rgb[::step, ::step], subfiletype=int(step > 1))
+    assert np.array_equal(photos.read(tmp_path / "a.tif").pixels, rgb)
+    tifffile.imwrite(tmp_path / "a.tif", rgb, append=True)
+    with pytest.raises(DehazeError, match="several pictures"):
+        photos.read(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "zstd", "packbits"])
+def test_a_deep_tiff_that_is_cut_off_is_refused(compression, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", DEEP, compression=compression, rowsperstrip=8)
+    path.write_bytes(path.read_bytes()[:-3000])
+    with pytest.raises(DehazeError, match=r"Cannot read .*a\.tif"):
+        photos.read(path)
+
+
+@pytest.mark.parametrize("pixels", [RGB, GREY])
+def test_a_pngs_colour_chunks_survive(pixels, lite, tmp_path):
+    chunks, wanted = PngImagePlugin.PngInfo(), {b"cICP": b"\x0c\x0d\0\1", b"gAMA": b"\0\1\x86\xa0"}
+    for name, data in wanted.items():
+        chunks.add(name, data)
+    Image.fromarray(pixels).save(tmp_path / "a.png", pnginfo=chunks)
+    dehaze_path(lite, tmp_path / "a.png", tmp_path / "b.png")
+    written = (tmp_path / "b.png").read_bytes()
+    assert all(name + data in written for name, data in wanted.items())
