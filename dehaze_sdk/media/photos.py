@@ -32,8 +32,11 @@ _LAYOUT_TAGS = {
     *(254, 255, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 280, 281, 284, 317, 320),
     *(322, 323, 324, 325, 330, 332, 338, 339, 340, 341, 347, 529, 530, 532, _XMP, _ICC),
 }
-# Pillow reports damaged pixels and tags as any of these.
-_BAD_DATA = (OSError, ValueError, SyntaxError, EOFError, TypeError, KeyError, struct.error)
+# Pillow and tifffile report damaged pixels and tags as any of these.
+_BAD_DATA = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error),
+    *(AttributeError, ArithmeticError),
+)
 _header_lock = threading.Lock()
 
 

@@ -32,7 +32,7 @@ class Converter:
 
     def write(self, packet: Any) -> None:
         frames = []
-        with suppress(av.InvalidDataError):  # a recording can begin inside a packet
+        with suppress(av.FFmpegError):  # as players do; a recording can begin inside a packet
             frames = packet.decode()
         for frame in frames:
             form = (frame.format.name, frame.layout.name, frame.sample_rate)

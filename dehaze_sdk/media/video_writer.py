@@ -87,8 +87,8 @@ def open_output(path: Path, *, live: bool = False) -> Iterator[Any]:
         partial.replace(path)
     except (av.FFmpegError, OSError) as error:
         raise DehazeError(
-            f"Cannot write {path}: {error.strerror}. Check the folder and the free space, "
-            "or try a .mkv."
+            f"Cannot write {path}: {error.strerror}. Check the folder, the free space and that "
+            "the input plays, or try a .mkv."
         ) from error
 
 

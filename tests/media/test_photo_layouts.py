@@ -76,3 +76,21 @@ def test_a_pngs_colour_chunks_survive(pixels, lite, tmp_path):
     dehaze_path(lite, tmp_path / "a.png", tmp_path / "b.png")
     written = (tmp_path / "b.png").read_bytes()
     assert all(name + data in written for name, data in wanted.items())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damage_to_any_tag_gives_a_result_or_our_error(lite, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", DEEP, tile=(32, 32), compression="zlib")
+    whole, outcomes = path.read_bytes(), set()
+    for entry in range(whole[8]):
+        for offset, value in ((2, 5), (4, 0), (8, 0)):  # its type, its count and its value
+            data = bytearray(whole)
+            data[10 + 12 * entry + offset] = value
+            path.write_bytes(data)
+            try:
+                outcomes.add(
+                    len(dehaze_path(lite, path, tmp_path / "b.tif", overwrite=True).written)
+                )
+            except DehazeError:
+                outcomes.add(0)
+    assert outcomes == {0, 1}
