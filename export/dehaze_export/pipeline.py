@@ -17,6 +17,7 @@ from dehaze_sdk.backends import cuda
 from dehaze_sdk.errors import DehazeError, require
 from dehaze_sdk.files import PathLike, atomic, write_atomic
 from dehaze_sdk.plans import builder, library
+from dehaze_sdk.probes import PROBE_SIZE
 
 Say = Callable[[str], None]
 
@@ -34,7 +35,7 @@ def export(model: str | None = None, *, say: Say = lambda _: None, **options: An
     require("safetensors", "export")
     from dehaze_export.stages import Stages
 
-    verifier = Verifier(say)
+    verifier = Verifier(say, chosen.build.max_size)
     with tempfile.TemporaryDirectory() as scratch:
         stages = Stages(model, chosen, Path(scratch), verifier, compiled=formats != {"onnx"})
         files = {} if formats == {"pt2"} else {"onnx": stages.write_onnx()}
@@ -65,7 +66,7 @@ def export_plan(onnx: PathLike, *, say: Say = lambda _: None, **options: Any) ->
     if source.kind != "onnx":
         raise DehazeError(f"{source.path} is not ONNX. Give the .onnx that dehaze-export wrote.")
     library.load()
-    verifier = Verifier(say)
+    verifier = Verifier(say, source.spec.working_size(*(chosen.build.max_size or PROBE_SIZE)))
     with on_cpu(source.path, "fp32") as engine:
         expected = verifier.answers(engine.run)
     with tempfile.TemporaryDirectory() as scratch:

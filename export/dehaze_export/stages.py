@@ -54,6 +54,10 @@ class Stages:
         self.framed = Framed(self.network)
         self.spec = describe(self.network, self.framed, origin)
         if limit := options.build.max_size:
+            if min(limit) < self.spec.min_side:
+                raise DehazeError(
+                    f"{self.spec.model} needs {self.spec.min_side} pixels a side. Raise --max-size."
+                )
             self.spec = replace(self.spec, max_pixels=limit[0] * limit[1])
         if compiled:
             fit_profile(self.spec, options.build)  # refuse a bad size before the slow work
@@ -137,8 +141,7 @@ class Stages:
             found = int8.calibrate(model, [*photos, probes.sample(photos[0].shape[1::-1])])
             for number, photo in enumerate(photos[:: -(-len(photos) // 3)], 1):
                 name = f"calibration photo {number}"
-                verifier.frames[name] = photo
-                self.answers[name] = self.framed.run(photo)
+                self.answers[name] = self.framed.run(verifier.add(name, photo))
         path = self._write(int8.quantise(model, found), replace(self.spec, precision="int8"))
         exact = self.answers
         for engine in on_each_cpu_backend(path):

@@ -1,7 +1,7 @@
 """Running each stage of an export against the one before it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from dehaze_sdk import probes
 from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.metrics import psnr
+from dehaze_sdk.spec import Size
 
 # The least PSNR against the stage before: on photos, and on black, white and noise. INT8's ranges
 # fit photos, so the others clip and only have to be free of gross faults.
@@ -27,15 +28,20 @@ class Check:
         return f"{self.stage}: {errors or f'built, not run ({self.note})'}"
 
 
-def _frames() -> dict[str, np.ndarray]:
-    return probes.frames() | {"unpadded photo": probes.sample((64, 48))}
-
-
-@dataclass
 class Verifier:
-    say: Callable[[str], None]
-    frames: dict[str, np.ndarray] = field(default_factory=_frames)
-    checks: list[Check] = field(default_factory=list)
+    """Frames are cropped to `max_size`, since an artefact would not run larger ones whole."""
+
+    def __init__(self, say: Callable[[str], None], max_size: Size | None = None) -> None:
+        self.say, self._max_size = say, max_size
+        self.checks: list[Check] = []
+        self.frames: dict[str, np.ndarray] = {}
+        for name, frame in (probes.frames() | {"unpadded photo": probes.sample((64, 48))}).items():
+            self.add(name, frame)
+
+    def add(self, name: str, frame: np.ndarray) -> np.ndarray:
+        width, height = self._max_size or frame.shape[1::-1]
+        self.frames[name] = np.ascontiguousarray(frame[:height, :width])
+        return self.frames[name]
 
     def record(self, check: Check) -> None:
         self.checks.append(check)

@@ -182,3 +182,10 @@ def fp16_lite(tmp_path_factory):
     return export("rranet-lite", precision="fp16", formats=["onnx"], output_dir=folder).files[
         "onnx"
     ]
+
+
+def test_a_working_size_below_the_known_frames_exports(tmp_path):
+    files = export("rranet", formats=["onnx"], max_size="96x64", output_dir=tmp_path).files
+    assert DehazeEngine(files["onnx"], backend="openvino").spec.working_size(192, 128) == (96, 64)
+    with pytest.raises(DehazeError, match="needs 4 pixels a side"):
+        export("rranet", formats=["onnx"], max_size="96x2", output_dir=tmp_path)

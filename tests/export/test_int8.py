@@ -15,7 +15,7 @@ def calibrated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("int8")
     cv2.imwrite(str(folder / "typical.png"), probes.sample((320, 240))[:, ::-1])
     return export(
-        "rranet", precision="int8", calibration=folder, output_dir=folder, max_size="640x480"
+        "rranet", precision="int8", calibration=folder, output_dir=folder, max_size="320x240"
     )
 
 
