@@ -1,5 +1,7 @@
 """TIFFs that are deeper than 8 bits or have further bands. Pillow handles only their tags."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,24 +22,28 @@ def is_beyond_pillow(image: Any) -> bool:
     return tags.get(_BITS_PER_SAMPLE, (1,))[0] > 8 or _BAND in tags.get(_EXTRA_SAMPLES, ())
 
 
-def has_one_picture(path: Path) -> bool:
-    """Thumbnails and a map's overviews are not pictures of their own."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        return all(page.aspage().is_reduced for page in islice(file.pages, 1, None))
-
-
-def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Return the picture with any alpha, and the bands that follow it, both as (H, W, C)."""
+@contextmanager
+def _pages(path: Path) -> Iterator[Any]:
     import tifffile
 
     try:
         with tifffile.TiffFile(path) as file:
-            page = file.pages.first
-            planes = page.asarray(squeeze=False)[:, 0]
-    except RuntimeError as error:  # each codec has its own kind
-        raise ValueError("its pixels are damaged or cut off") from error
+            yield file.pages
+    except (tifffile.TiffFileError, RuntimeError) as error:  # each codec has its own RuntimeError
+        raise ValueError("it is damaged or cut off") from error
+
+
+def has_one_picture(path: Path) -> bool:
+    """Thumbnails and a map's overviews are not pictures of their own."""
+    with _pages(path) as pages:
+        return all(page.is_reduced for page in islice(pages, 1, None))
+
+
+def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return the picture with any alpha, and the bands that follow it, both as (H, W, C)."""
+    with _pages(path) as pages:
+        page = pages.first
+        planes = page.asarray(squeeze=False)[:, 0]
     samples = np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
     top = np.iinfo(samples.dtype).max
     if (stored := 2**page.bitspersample - 1) != top:

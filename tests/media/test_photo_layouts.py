@@ -21,7 +21,6 @@ GREY = DEEP[..., 1]
         (DEEP, {"compression": "lzw", "predictor": True, "byteorder": ">"}, DEEP),
         (65535 - GREY, {"photometric": "miniswhite"}, GREY),
         (GREY, {"byteorder": ">"}, GREY),
-        (np.uint16([[0, 1365, 4095, 0]]), {"bitspersample": 12}, [[0, 21845, 65535, 0]]),
         (
             np.uint16([[[100, 2000, 13107, 13107], [0, 0, 0, 0]]]),
             {"photometric": "rgb", "extrasamples": ["assocalpha"]},
@@ -33,6 +32,15 @@ def test_a_deep_tiff_reads_as_it_was_meant(stored, options, meant, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", stored, **options)
     pixels = photos.read(tmp_path / "a.tif").pixels
     assert pixels.dtype == np.uint16 and np.array_equal(pixels, meant)
+
+
+def test_12_bits_are_stretched_to_16(tmp_path):
+    packed = np.frombuffer(bytes.fromhex("000 555 fff 000".replace(" ", "")), np.uint8)
+    tifffile.imwrite(path := tmp_path / "a.tif", packed[None], metadata=None)
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        file.pages.first.tags["ImageWidth"].overwrite(4)
+        file.pages.first.tags["BitsPerSample"].overwrite(12)
+    assert photos.read(path).pixels.tolist() == [[0, 21845, 65535, 0]]
 
 
 @pytest.mark.parametrize("rgb", [RGB, DEEP])
