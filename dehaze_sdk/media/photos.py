@@ -178,10 +178,7 @@ def write(photo: Photo, path: Path) -> None:
         pixels = pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3]
     with atomic(path) as scratch, scratch.open("w+b") as file:
         try:
-            if kind == "TIFF" and (pixels.dtype != np.uint8 or photo.bands is not None):
-                file.write(tiff.encode(pixels, photo.bands, _options(photo, kind)["exif"]))
-            else:
-                _encode(pixels, kind, _options(photo, kind), file)
+            _encode(pixels, photo.bands, kind, _options(photo, kind), file)
         except _BAD_DATA as error:
             if getattr(error, "errno", None):
                 raise
@@ -194,10 +191,15 @@ def write(photo: Photo, path: Path) -> None:
         file.truncate(end)
 
 
-def _encode(pixels: np.ndarray, kind: str, options: dict[str, Any], file: BinaryIO) -> None:
+def _encode(
+    pixels: np.ndarray, bands: np.ndarray | None, kind: str, options: dict[str, Any], file: BinaryIO
+) -> None:
     """Pillow lets other threads run only while it writes to a real file."""
-    if pixels.dtype != np.uint8 and kind == "PNG":
-        _encode(np.zeros((1, 1), np.uint8), kind, options, donor := io.BytesIO())
+    deep = pixels.dtype != np.uint8
+    if kind == "TIFF" and (deep or bands is not None):
+        file.write(tiff.encode(pixels, bands, options["exif"]))
+    elif kind == "PNG" and deep:
+        _encode(np.zeros((1, 1), np.uint8), None, kind, options, donor := io.BytesIO())
         file.write(png.encode(pixels, donor.getvalue()))
     else:
         if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes

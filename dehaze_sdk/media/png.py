@@ -18,12 +18,11 @@ def is_beyond_pillow(image: Any) -> bool:
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 2:
         return pixels
-    if pixels.shape[2] == 2:  # OpenCV has no grey with alpha
-        return pixels[..., [0, 0, 0, 1]]
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
 
 
 def read(path: Path) -> np.ndarray:
+    """Return RGB or RGBA. Grey with alpha comes as RGBA."""
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its pixels are damaged or cut off")

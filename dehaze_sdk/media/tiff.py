@@ -61,8 +61,6 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def encode(pixels: np.ndarray, bands: np.ndarray | None, tags: Image.Exif) -> bytes:
     """EXIF is a TIFF without pixels, so adding the layout and one raw strip completes it."""
     pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] == 2:  # few readers take grey with alpha
-        pixels = pixels[..., [0, 0, 0, 1]]
     extras: tuple[int, ...] = (_ALPHA,) * (pixels.shape[2] == 4)
     if bands is not None:
         pixels, extras = np.dstack([pixels, bands]), extras + (_BAND,) * bands.shape[2]

@@ -42,7 +42,7 @@ def is_deep(frame: av.VideoFrame) -> bool:
     return max(component.bits for component in frame.format.components) > 8
 
 
-def is_grey(frame: av.VideoFrame) -> bool:
+def _is_grey(frame: av.VideoFrame) -> bool:
     return len(frame.format.components) == 1 and not (
         frame.format.has_palette or frame.format.is_rgb
     )
@@ -162,7 +162,7 @@ class VideoWriter:
 
 def _pixel_format(like: av.VideoFrame) -> str:
     across, down = like.format.chroma_width(4) < 4, like.format.chroma_height(4) < 4
-    if is_grey(like):  # it has no chroma to lose, and every player has 4:2:0
+    if _is_grey(like):  # it has no chroma to lose, and every player has 4:2:0
         across = down = True
     even = not (like.width % 2 or like.height % 2)  # H.264 halves only even sides
     chroma = {(True, True): "420", (True, False): "422"}.get((across and even, down), "444")
