@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dehaze_export import checkpoints
 from dehaze_export.models import Network, build
-from dehaze_export.training import processes, recipes, sources, state
+from dehaze_export.training import heap, processes, recipes, sources, state
 from dehaze_export.training.batches import Batches
 from dehaze_export.training.cpu_gradients import FastCpuGradients
 from dehaze_export.training.decoded import Decoded
@@ -71,6 +71,7 @@ def train(
         record = Record(network.name, data, found, pairs, start, options)
         run = _Run(network, stages, pairs, record, folder, options, device)
         stack.enter_context(run.decoded)
+        stack.enter_context(heap.reused())
         sources.read_through(processes.share(validation))
         if not run.step:
             sources.read_through(processes.share(pairs), run.decoded.read)
