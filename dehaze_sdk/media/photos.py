@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from dehaze_sdk import frames
 from dehaze_sdk.errors import DehazeError, last_line
 from dehaze_sdk.files import atomic
-from dehaze_sdk.media import png, tiff, upright
+from dehaze_sdk.media import exif, jpeg, png, tiff, upright
 from dehaze_sdk.spec import check_pixels
 
 FORMATS = {
@@ -24,14 +24,9 @@ FORMATS = {
     ".webp": "WEBP",
     ".bmp": "BMP",
 }
-_ORIENTATION, _XMP, _ICC = 274, 700, 34675
-_EXIF_IFD, _GPS_IFD, _INTEROP_IFD = 34665, 34853, 40965
-_PIXEL_SIDES = (40962, 40963)
-# TIFF tags that say how one file stores its pixels, and would be false in another.
-_LAYOUT_TAGS = {
-    *(254, 255, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 280, 281, 284, 317, 320),
-    *(322, 323, 324, 325, 330, 332, 338, 339, 340, 341, 347, 529, 530, 532, _XMP, _ICC),
-}
+_ORIENTATION = 274
+_MOST_DPI = 1e7
+_EXIF_TEXT = "Raw profile type exif"  # ImageMagick keeps a PNG's block there, in hexadecimal
 # Pillow and tifffile report damaged pixels and tags as any of these.
 _BAD_DATA = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error),
@@ -43,12 +38,13 @@ _header_lock = threading.Lock()
 @dataclass
 class Photo:
     pixels: np.ndarray  # upright; grey or RGB, with or without alpha
-    exif: Image.Exif = field(default_factory=Image.Exif)
+    exif: bytes = b""
     icc_profile: bytes | None = None
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
     text: dict[str, str] = field(default_factory=dict)
     colour_chunks: dict[bytes, bytes] = field(default_factory=dict)  # a PNG's
+    segments: bytes = b""  # a JPEG's
     bands: np.ndarray | None = None  # a TIFF's further ones, such as infrared, as (H, W, C)
 
 
@@ -75,6 +71,11 @@ def read(path: Path) -> Photo:
                 raise DehazeError(f"{path} holds several pictures. Save each as a file of its own.")
             return _decode(image, path)
     except UnidentifiedImageError as error:
+        if layout := tiff.unsupported_layout(path):
+            raise DehazeError(
+                f"{path} is a TIFF with {layout}, which is not supported. "
+                "Save it as RGB or as one grey band, at 8 or 16 bits."
+            ) from error
         raise DehazeError(
             f"{path} is not a JPEG, PNG, TIFF, WebP or BMP photo, or is damaged. Check the file."
         ) from error
@@ -105,24 +106,16 @@ def _open(file: io.BufferedReader) -> Image.Image:
             image = Image.open(file, formats=sorted(set(FORMATS.values())))
             if image.format == "TIFF" and not tiff.is_beyond_pillow(image):
                 check_pixels(*image.size, file.name)  # it checks again as it loads
-                _load_tags(image)
                 image.load()
             return image
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _load_tags(image: Image.Image) -> Image.Exif:
-    exif = image.getexif()
-    for pointer in {_EXIF_IFD, _GPS_IFD} & exif.keys():
-        exif.get_ifd(pointer)
-    return exif
-
-
 def _decode(image: Image.Image, path: Path) -> Photo:
     is_deep_png, bands = png.is_beyond_pillow(image), None
-    source = _load_tags(image)
-    orientation = source.get(_ORIENTATION, 1)
+    orientation = image.getexif().get(_ORIENTATION, 1)
+    tags = _take_exif(image, path)
     if is_deep_png:
         pixels = upright.pixels(png.read(path), orientation)
     elif tiff.is_beyond_pillow(image):
@@ -132,22 +125,27 @@ def _decode(image: Image.Image, path: Path) -> Photo:
     else:
         ImageOps.exif_transpose(image, in_place=True)
         pixels = frames.pil_pixels(_without_cmyk(image))
-    exif = Image.Exif()
-    for tag in source.keys() - _LAYOUT_TAGS - {_ORIENTATION}:
-        exif[tag] = dict(source.get_ifd(tag)) if tag in (_EXIF_IFD, _GPS_IFD) else source[tag]
-    exif.get(_EXIF_IFD, {}).pop(_INTEROP_IFD, None)  # an offset into the old file
-    xmp = image.info.get("xmp")
+    xmp, dpi = image.info.get("xmp"), image.info.get("dpi")
     text = getattr(image, "text", {})
     return Photo(
         pixels,
-        exif,
+        exif.upright(tags),
         None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile"),
         xmp and upright.xmp(xmp),
-        image.info.get("dpi"),
-        {k: v for k, v in text.items() if not k.startswith(("XML:", "Raw profile type exif"))},
+        dpi if dpi and all(1 < dots < _MOST_DPI for dots in dpi) else None,  # 1 stands for none
+        {k: v for k, v in text.items() if not k.startswith(("XML:", _EXIF_TEXT))},
         png.colour_chunks(path) if image.format == "PNG" else {},
+        jpeg.segments(image),
         bands,
     )
+
+
+def _take_exif(image: Image.Image, path: Path) -> bytes:
+    """It leaves `image.info`, where turning the image would encode it anew."""
+    if image.format == "TIFF":
+        return tiff.tags(path)
+    digits = "".join(image.info.pop(_EXIF_TEXT, "").split("\n")[3:])
+    return bytes(image.info.pop("exif", None) or bytes.fromhex(digits)).removeprefix(exif.PREFIX)
 
 
 def _without_cmyk(image: Image.Image) -> Image.Image:
@@ -195,35 +193,23 @@ def _encode(
     pixels: np.ndarray, bands: np.ndarray | None, kind: str, options: dict[str, Any], file: BinaryIO
 ) -> None:
     """Pillow lets other threads run only while it writes to a real file."""
-    deep = pixels.dtype != np.uint8
-    if kind == "TIFF" and (deep or bands is not None):
-        file.write(tiff.encode(pixels, bands, options["exif"]))
-    elif kind == "PNG" and deep:
+    if kind == "TIFF":
+        tiff.write(pixels, bands, options, file)
+    elif kind == "PNG" and pixels.dtype != np.uint8:
         _encode(np.zeros((1, 1), np.uint8), None, kind, options, donor := io.BytesIO())
         file.write(png.encode(pixels, donor.getvalue()))
     else:
-        if "exif" in options:  # Pillow 13's TIFF writer finds the GPS tags only in bytes
-            options = options | {"exif": options["exif"].tobytes()}
         Image.fromarray(frames.to_uint8(pixels)).save(file, kind, **options)
 
 
 def _options(photo: Photo, kind: str) -> dict[str, Any]:
-    exif = photo.exif
-    details = exif.get(_EXIF_IFD, {})
-    sides = zip(_PIXEL_SIDES, photo.pixels.shape[1::-1], strict=True)
-    details.update({tag: side for tag, side in sides if tag in details})
-    if kind == "TIFF":  # everything is a tag
-        exif = Image.Exif()
-        exif.update(photo.exif)
-        exif.update({k: v for k, v in ((_XMP, photo.xmp), (_ICC, photo.icc_profile)) if v})
-    given = {"exif": exif, "icc_profile": photo.icc_profile, "xmp": photo.xmp, "dpi": photo.dpi}
+    tags = photo.exif and exif.PREFIX + exif.sized(photo.exif, photo.pixels.shape[1::-1])
+    given = {"exif": tags, "icc_profile": photo.icc_profile, "xmp": photo.xmp, "dpi": photo.dpi}
     options: dict[str, Any] = {name: value for name, value in given.items() if value}
     if kind == "JPEG":
-        options |= {"quality": 95, "subsampling": "4:4:4"}
+        options |= {"quality": 95, "subsampling": "4:4:4", "extra": photo.segments}
     elif kind == "WEBP":
         options |= {"lossless": True, "exact": True, "method": 0, "quality": 25}
-    elif kind == "TIFF":
-        options["exif"] = exif
     elif kind == "PNG":
         chunks = PngImagePlugin.PngInfo()
         for name, data in photo.colour_chunks.items():

@@ -102,3 +102,16 @@ def test_damage_to_any_tag_gives_a_result_or_our_error(lite, tmp_path):
             except DehazeError:
                 outcomes.add(0)
     assert outcomes == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("stored", "photometric", "named"),
+    [
+        (np.float32(RGB / 255), "rgb", "3 RGB bands of float32"),
+        (DEEP, "minisblack", "3 grey bands of uint16"),
+    ],
+)
+def test_an_unsupported_tiff_is_not_called_damaged(stored, photometric, named, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric=photometric, planarconfig="contig")
+    with pytest.raises(DehazeError, match=f"a TIFF with {named}, .* Save it as RGB"):
+        photos.read(tmp_path / "a.tif")

@@ -104,7 +104,7 @@ def drone_photo(orientation, pixels=RGB):
     exif.update({274: orientation, 271: "DJI"})
     exif[34665] = {36867: "2026:05:01 10:00:00", 40962: 96}
     exif[34853] = {1: "N", 2: (IFDRational(47), IFDRational(36), IFDRational(125, 10))}
-    return photos.Photo(pixels, exif, PROFILE, XMP)
+    return photos.Photo(pixels, exif.tobytes()[6:], PROFILE, XMP)
 
 
 @pytest.mark.parametrize("deep", [False, True])
