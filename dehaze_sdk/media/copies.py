@@ -1,6 +1,7 @@
 """What a video file holds beside its pictures, carried to the output."""
 
 import io
+import math
 from collections.abc import Collection
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,8 @@ _COVERS = {"mjpeg": "jpeg", "png": "png"}
 _MPEG_TS = ("aac", "aac_latm", "ac3", "eac3", "dts", "truehd", "mp2", "mp3", "opus", "dvb_subtitle")
 _AVCHD = ("pcm_bluray", "hdmv_pgs_subtitle")  # these need the camcorders' form of MPEG-TS
 _NO_CHAPTERS = ("avi", "mpegts")
+_MAX_DELAY = 0.5  # in seconds; FFmpeg refuses a longer step back, which is no jitter
+_HALF = Fraction(1, 2)  # FFmpeg rounds to the nearest tick
 
 
 class Copies:
@@ -54,12 +57,26 @@ class Copies:
             time = round(now / packet.time_base) if packet.pts is None else packet.pts
             time = self._times[index] = max(time, self._times.get(index, time))
             packet.pts = packet.dts = time
+        elif packet.stream.type == "audio" and packet.dts is not None:
+            self._keep_in_order(packet)
         packet.stream = self._copies[index]
         self._output.mux(packet)
 
     def finish(self) -> None:
         for converter in self._converters.values():
             converter.finish()
+
+    def _keep_in_order(self, packet: Any) -> None:
+        """A recorder's unsteady clock can put two packets on one tick of the output, or back."""
+        self._output.start_encoding()  # which settles that tick
+        index = packet.stream.index
+        tick = self._copies[index].time_base / packet.time_base
+        if index in self._times:
+            gap = not self._output.format.flags & av.format.Flags.ts_nonstrict.value
+            earliest = math.ceil((self._times[index] + gap - _HALF) * tick)
+            if 0 < (earliest - packet.dts) * packet.time_base < _MAX_DELAY:
+                packet.pts = packet.dts = earliest
+        self._times[index] = math.floor(packet.dts / tick + _HALF)
 
     def _add_chapters(self) -> None:
         chapters = self._source.chapters()

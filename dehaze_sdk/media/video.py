@@ -1,5 +1,6 @@
 """Dehazing a video file: every video track, with its timestamps. The rest is copied."""
 
+import math
 from contextlib import closing
 from fractions import Fraction
 from itertools import repeat, takewhile
@@ -13,7 +14,14 @@ from dehaze_sdk.engine import DehazeEngine
 from dehaze_sdk.media.copies import Copies
 from dehaze_sdk.media.jobs import Job, JobOptions
 from dehaze_sdk.media.steady import Steady
-from dehaze_sdk.media.video_reader import Picture, first_frames, open_input, rate_of, read_items
+from dehaze_sdk.media.video_reader import (
+    Picture,
+    first_frames,
+    fits_its_rate,
+    open_input,
+    rate_of,
+    read_items,
+)
 from dehaze_sdk.media.video_writer import VideoWriter, open_output
 from dehaze_sdk.progress import progress_bar
 
@@ -29,10 +37,11 @@ class _Track:
         self._axis = 0 if first.rotation % 180 else 1
         size = [first.height, first.width]
         size[self._axis] *= 1 + options.compare
-        self.time_base = video.time_base
-        self._writer = VideoWriter(
-            output, first, (size[1], size[0]), self.time_base, rate_of(video)
-        )
+        self.time_base = tick = video.time_base
+        if output.format.name == "avi" and fits_its_rate(video):
+            tick = 1 / rate_of(video)  # an AVI declares its tick as its frame rate
+        self._scale, self._last = self.time_base / tick, -math.inf
+        self._writer = VideoWriter(output, first, (size[1], size[0]), tick, rate_of(video))
         stream = self._writer.stream
         if video.sample_aspect_ratio:
             stream.codec_context.sample_aspect_ratio = video.sample_aspect_ratio
@@ -44,7 +53,8 @@ class _Track:
             clear = self._steady(hazy.pixels, clear)
         if self._options.compare:
             clear = np.concatenate([hazy.pixels, clear], self._axis)
-        self._writer.write(clear, hazy.pts, over=hazy.frame)
+        self._last = pts = int(max(round(hazy.pts * self._scale), self._last + 1))
+        self._writer.write(clear, pts, over=hazy.frame)
 
 
 def dehaze_video(engine: DehazeEngine, job: Job, options: JobOptions) -> list[str]:

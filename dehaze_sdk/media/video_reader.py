@@ -32,6 +32,16 @@ def rate_of(stream: Any) -> Fraction:
     return Fraction(stream.guessed_rate or 30)
 
 
+def fits_its_rate(stream: Any) -> bool:
+    """Whether no two frames fall in one period of the declared rate. This reads the whole file."""
+    periods, scale = [], stream.time_base * rate_of(stream)
+    with open_input(Path(stream.container.name)) as again, suppress(av.FFmpegError):
+        for packet in again.demux(again.streams[stream.index]):
+            if packet.pts is not None:
+                periods.append(round(packet.pts * scale))
+    return len(set(periods)) == len(periods)
+
+
 @contextmanager
 def open_input(path: Path) -> Iterator[Any]:
     try:
@@ -69,12 +79,22 @@ def first_frames(path: Path) -> dict[int, av.VideoFrame]:
 def _settles(packet: Any, firsts: dict[int, av.VideoFrame]) -> bool:
     """Whether this packet gives its track's first frame, or shows the track to be damaged."""
     try:
-        frames = packet.decode()
+        frames = _frames_in(packet)
     except av.FFmpegError:
         return True
     if frames:
         firsts[packet.stream.index] = frames[0]
     return bool(frames)
+
+
+def _is_last(packet: Any) -> bool:
+    """PyAV ends each track with a packet that has neither bytes nor a place in the file."""
+    return not packet.size and packet.pts is None and packet.pos is None
+
+
+def _frames_in(packet: Any) -> list[av.VideoFrame]:
+    """An empty packet repeats the frame before it, but a decoder would take it for the end."""
+    return list(packet.decode()) if packet.size or _is_last(packet) else []
 
 
 class _Decoder:
@@ -86,8 +106,8 @@ class _Decoder:
         self._last: int | None = None
 
     def decode(self, packet: Any) -> Iterator[Picture]:
-        self.packets += packet.size > 0
-        for frame in packet.decode():
+        self.packets += not _is_last(packet)
+        for frame in _frames_in(packet):
             pts, last = frame.pts, self._last
             if pts is None or (last is not None and pts <= last):  # raw streams have none
                 pts = 0 if last is None else last + self._step

@@ -1,4 +1,5 @@
 import re
+from fractions import Fraction
 
 import av
 import cv2
@@ -131,6 +132,34 @@ def test_other_containers_and_compare(lite, tmp_path):
     for name in ("a.webm", "a.avi", "a.MOV"):
         dehaze_path(lite, source, tmp_path / name, compare=True)
         assert [frame.width for frame in decode(tmp_path / name)] == [192] * 12
+
+
+def test_an_avi_declares_the_inputs_rate(lite, tmp_path):
+    dehaze_path(lite, record(tmp_path / "in.mp4"), target := tmp_path / "out.avi")
+    with av.open(str(target)) as result:
+        video = result.streams.video[0]
+        assert (video.average_rate, video.frames) == (Fraction(30000, 1001), len(NTSC))
+
+
+def test_an_avi_does_not_stretch_a_burst_of_frames(lite, tmp_path):
+    source = record(tmp_path / "in.mkv", [*NTSC, *range(12_000, 18_000, 100)])
+    dehaze_path(lite, source, target := tmp_path / "out.avi")
+    with av.open(str(target)) as result:
+        assert result.duration / av.time_base == pytest.approx(0.6, abs=0.1)
+
+
+def test_an_empty_packet_is_a_repeated_frame_and_not_the_end(lite, tmp_path):
+    frame = av.VideoFrame.from_ndarray(probes.sample((96, 64)), "bgr24")
+    with av.open(str(tmp_path / "in.nut"), "w") as container:
+        video = container.add_stream("mjpeg", 25, width=96, height=64, pix_fmt="yuvj420p")
+        for frame.pts in range(6):
+            (packet,) = video.encode(frame)
+            if frame.pts == 2:
+                packet = av.Packet(0)
+                packet.stream, packet.time_base, packet.pts = video, Fraction(1, 25), 2
+            container.mux(packet)
+    dehaze_path(lite, tmp_path / "in.nut", tmp_path / "out.mp4")
+    assert [round(25 * frame.time) for frame in decode(tmp_path / "out.mp4")] == [0, 1, 3, 4, 5]
 
 
 def test_ctrl_c_leaves_a_playable_partial_file(lite, tmp_path, monkeypatch):

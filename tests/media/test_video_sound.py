@@ -111,3 +111,20 @@ def test_subtitles_that_do_not_fit_are_refused(suffix, lite, tmp_path):
         dehaze_path(lite, source, tmp_path / f"out{suffix}")
     assert [path.name for path in tmp_path.iterdir()] == ["in.mkv"]
     assert not dehaze_path(lite, source, tmp_path / "out.mkv").left_out
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mp4", ".mkv", ".ts"])
+def test_sound_with_an_unsteady_clock_is_copied_whole(suffix, lite, tmp_path):
+    source, target = tmp_path / "in.mkv", tmp_path / f"out{suffix}"
+    steady = with_tone(tmp_path / "steady.mkv", "mp2")
+    with av.open(str(steady)) as given, av.open(str(source), "w") as output:
+        copies = [output.add_stream_from_template(stream) for stream in given.streams]
+        for packet in filter(lambda packet: packet.size, given.demux()):
+            if packet.stream.type == "audio":
+                packet.pts = packet.dts = max(packet.pts, 0) // 50 * 50  # it stamps them in bursts
+            packet.stream = copies[packet.stream.index]
+            output.mux(packet)
+    dehaze_path(lite, source, target)
+    before, after = sound(source), sound(target)
+    assert [data for _, data in after] == [data for _, data in before]
+    assert abs(after[-1][0] - after[0][0] - before[-1][0]) < 0.06
