@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from dehaze_sdk.engine import DehazeEngine
 
 __all__ = ["DehazeEngine", "DehazeError"]
-__version__ = "0.11.0"
+__version__ = "0.12.0"
 
 
 def __getattr__(name: str) -> Any:
