@@ -10,6 +10,7 @@ from typing import Any
 import av
 
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.media.containers import open_container
 from dehaze_sdk.media.sound import Converter
 from dehaze_sdk.media.video_reader import is_cover, open_input
 
@@ -124,7 +125,7 @@ class Copies:
         if kind == "mpegts":  # it takes anything, as bytes that no player can identify
             return _codec(stream) in _MPEG_TS + _AVCHD * self._avchd
         try:
-            with av.open(io.BytesIO(), "w", format=kind) as trial:
+            with open_container(io.BytesIO(), "w", format=kind) as trial:
                 copy = trial.add_stream_from_template(stream, opaque=True)
                 trial.start_encoding()
                 # Some sound is refused only as the file closes, which would waste the whole job.

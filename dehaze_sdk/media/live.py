@@ -105,13 +105,13 @@ def _frames(source: str) -> Generator[np.ndarray, None, None]:
     if " ! " in source or "://" not in source:
         yield from _capture(source)
         return
-    import av
     from av.video.reformatter import VideoReformatter
 
+    from dehaze_sdk.media.containers import open_container
     from dehaze_sdk.media.video_writer import to_bgr
 
     options = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
-    with av.open(source, options=options, timeout=_TIMEOUT) as container:
+    with open_container(source, options=options, timeout=_TIMEOUT) as container:
         reformatter = VideoReformatter()
         for frame in container.decode(video=0):
             yield to_bgr(frame, reformatter, (frame.width, frame.height))

@@ -117,7 +117,7 @@ def _decode(image: Image.Image, path: Path) -> Photo:
     orientation = image.getexif().get(_ORIENTATION, 1)
     tags = _take_exif(image, path)
     if is_deep_png:
-        pixels = upright.pixels(png.read(path), orientation)
+        pixels = upright.pixels(png.read(path, image.info.get("transparency")), orientation)
     elif tiff.is_beyond_pillow(image):
         pixels, rest = (upright.pixels(part, orientation) for part in tiff.read(path))
         pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels

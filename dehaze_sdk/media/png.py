@@ -12,7 +12,8 @@ _COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
 
 
 def is_beyond_pillow(image: Any) -> bool:
-    return image.format == "PNG" and ";16" in image.tile[0].args and image.mode != "I;16"
+    deep = image.format == "PNG" and ";16" in image.tile[0].args
+    return deep and (image.mode != "I;16" or "transparency" in image.info)
 
 
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
@@ -21,11 +22,13 @@ def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
 
 
-def read(path: Path) -> np.ndarray:
-    """Return RGB or RGBA. Grey with alpha comes as RGBA."""
+def read(path: Path, transparent: Any) -> np.ndarray:
+    """Return RGB or RGBA. Grey with alpha, or with a `transparent` level, comes as RGBA."""
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its pixels are damaged or cut off")
+    if pixels.ndim == 2:
+        return np.dstack([pixels] * 3 + [(pixels != transparent) * np.uint16(65535)])
     return _swap_red_and_blue(pixels)
 
 

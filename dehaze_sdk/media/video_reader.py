@@ -13,6 +13,7 @@ from av.video.reformatter import VideoReformatter
 
 from dehaze_sdk.errors import DehazeError
 from dehaze_sdk.media import joins
+from dehaze_sdk.media.containers import open_container
 from dehaze_sdk.media.video_writer import to_bgr_frame
 from dehaze_sdk.spec import check_pixels
 
@@ -46,7 +47,7 @@ def fits_its_rate(stream: Any) -> bool:
 def open_input(path: Path) -> Iterator[Any]:
     try:
         # A playlist could name a URL; only local files may be opened.
-        container = av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
+        container = open_container(str(path.absolute()), options={"protocol_whitelist": "file"})
     except av.FFmpegError as error:
         raise DehazeError(
             f"{path} is not a photo or video that can be read ({error.strerror}). Check the file."

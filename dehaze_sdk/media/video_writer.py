@@ -14,6 +14,7 @@ from av.video.frame import PictureType
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from dehaze_sdk.errors import DehazeError
+from dehaze_sdk.media.containers import open_container
 from dehaze_sdk.signals import uninterrupted
 from dehaze_sdk.spec import Size
 
@@ -76,7 +77,7 @@ def open_output(path: Path, *, live: bool = False) -> Iterator[Any]:
     options = {"flush_packets": "1", **_PARTS.get(path.suffix.lower(), {})} if live else {}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with av.open(str(partial.absolute()), "w", container_options=options) as container:
+        with open_container(str(partial.absolute()), "w", container_options=options) as container:
             try:
                 yield container
             except BaseException:

@@ -115,3 +115,11 @@ def test_an_unsupported_tiff_is_not_called_damaged(stored, photometric, named, t
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric=photometric, planarconfig="contig")
     with pytest.raises(DehazeError, match=f"a TIFF with {named}, .* Save it as RGB"):
         photos.read(tmp_path / "a.tif")
+
+
+def test_a_deep_pngs_transparent_level_becomes_alpha(lite, tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.png", transparency=int(GREY[0, 0]))
+    dehaze_path(lite, tmp_path / "a.png", tmp_path / "b.png")
+    pixels = photos.read(tmp_path / "b.png").pixels
+    assert np.array_equal(pixels[..., 3], np.where(GREY[0, 0] == GREY, 0, 65535))
+    assert np.ptp(pixels[..., :3], axis=2).max() == 0

@@ -237,3 +237,13 @@ def test_the_sources_frames_are_neither_spoilt_nor_all_keyframes(codec, lite, tm
     before, after = decode(tmp_path / "in.avi"), decode(tmp_path / "out.mp4")
     assert psnr(bgr(after[-1]), lite.run(bgr(before[-1]))) > 30
     assert sum(frame.key_frame for frame in after) == 1
+
+
+def test_tags_in_an_old_code_page_keep_their_bytes(lite, tmp_path):
+    source = tmp_path / "in.mov"
+    with remux(source, record(tmp_path / "plain.mp4", audio=True)) as (output, _):
+        output.metadata["title"] = "Caf? noir"
+        output.streams.audio[0].metadata["handler_name"] = "Caf? cr?me"
+    source.write_bytes(source.read_bytes().replace(b"Caf? ", b"Caf\xe9 "))
+    dehaze_path(lite, source, tmp_path / "out.mkv")
+    assert b"Caf\xe9 cr?me" in (tmp_path / "out.mkv").read_bytes()
