@@ -26,6 +26,7 @@ FORMATS = {
 }
 _ORIENTATION = 274
 _MOST_DPI = 1e7
+_LONGEST_CHUNK = 32 << 20  # of a PNG's text or profile, unpacked
 _EXIF_TEXT = "Raw profile type exif"  # ImageMagick keeps a PNG's block there, in hexadecimal
 # Pillow and tifffile report damaged pixels and tags as any of these.
 _BAD_DATA = (
@@ -99,9 +100,10 @@ def _has_one_picture(image: Image.Image, path: Path) -> bool:
 
 
 def _open(file: io.BufferedReader) -> Image.Image:
-    """Pillow's own size limit is below today's cameras; ours applies in its place."""
+    """Pillow's own limits are below today's cameras and Photoshop's tags; ours apply instead."""
     with _header_lock:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        chunk, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _LONGEST_CHUNK
         try:
             image = Image.open(file, formats=sorted(set(FORMATS.values())))
             if image.format == "TIFF" and not tiff.is_beyond_pillow(image):
@@ -109,7 +111,7 @@ def _open(file: io.BufferedReader) -> Image.Image:
                 image.load()
             return image
         finally:
-            Image.MAX_IMAGE_PIXELS = limit
+            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = limit, chunk
 
 
 def _decode(image: Image.Image, path: Path) -> Photo:

@@ -47,7 +47,8 @@ def unsupported_layout(path: Path) -> str:
     with suppress(Exception), _pages(path) as pages:  # any failure leaves the file unknown
         page = pages.first
         grey = page.photometric <= _GREY
-        if (grey and page.samplesperpixel > 1) or page.dtype.name not in ("uint8", "uint16"):
+        known = page.dtype.name in ("bool", "uint8", "uint16")
+        if not known or (grey and page.samplesperpixel > 1):
             meaning = "grey" if grey else page.photometric.name
             return f"{page.samplesperpixel} {meaning} bands of {page.dtype.name}"
     return ""

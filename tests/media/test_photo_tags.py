@@ -75,6 +75,14 @@ def test_a_png_from_imagemagick_keeps_its_tags(lite, tmp_path):
     assert block_of(tmp_path / "b.png")[NOTE_AT:] == NOTE
 
 
+def test_a_png_with_megabytes_of_tags_opens(lite, tmp_path):
+    chunks, xmp = PngImagePlugin.PngInfo(), b"<rdf:li>an ancestor</rdf:li>" * 100_000
+    chunks.add_itxt("XML:com.adobe.xmp", xmp, zip=True)
+    Image.fromarray(RGB).save(tmp_path / "a.png", pnginfo=chunks)
+    dehaze_path(lite, tmp_path / "a.png", tmp_path / "b.png")
+    assert photos.read(tmp_path / "b.png").xmp == xmp
+
+
 def test_a_jpeg_keeps_comments_iptc_and_makers_data_but_no_signature(lite, tmp_path):
     kept = {
         0xFFED: b"Photoshop 3.0\x008BIM\x04\x04\0\0" + struct.pack(">I", len(IPTC)) + IPTC,
