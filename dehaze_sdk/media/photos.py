@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dehaze_sdk import frames
 from dehaze_sdk.errors import DehazeError, last_line
@@ -24,7 +24,6 @@ FORMATS = {
     ".webp": "WEBP",
     ".bmp": "BMP",
 }
-_ORIENTATION = 274
 _MOST_DPI = 1e7
 _LONGEST_CHUNK = 32 << 20  # of a PNG's text or profile, unpacked
 _EXIF_TEXT = "Raw profile type exif"  # ImageMagick keeps a PNG's block there, in hexadecimal
@@ -116,7 +115,7 @@ def _open(file: io.BufferedReader) -> Image.Image:
 
 def _decode(image: Image.Image, path: Path) -> Photo:
     is_deep_png, bands = png.is_beyond_pillow(image), None
-    orientation = image.getexif().get(_ORIENTATION, 1)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     tags = _take_exif(image, path)
     if is_deep_png:
         pixels = upright.pixels(png.read(path, image.info.get("transparency")), orientation)
